@@ -157,6 +157,11 @@ impl Caller<'_> {
         Ok(self.guard.proc.status(self.thread())?.process)
     }
 
+    /// Asked for each time: umask(2) cannot be trapped, since a signal would make it fail unnoticed.
+    pub fn umask(&self) -> Result<u32> {
+        self.guard.proc.umask(self.thread())
+    }
+
     /// The program's name, for the log. A program can choose it, so no wall rests on it.
     pub fn program(&self) -> String {
         let name = self

@@ -105,6 +105,31 @@ pub fn table(walls: &Walls) -> Vec<Row> {
     table.0
 }
 
+/// Whether the handler of this call neither walks a tree, nor waits for a peer, nor starts a thread.
+#[allow(non_upper_case_globals)]
+pub fn is_brief(number: c_long) -> bool {
+    #[cfg(target_arch = "x86_64")]
+    if let SYS_open | SYS_creat | SYS_mkdir | SYS_unlink | SYS_rmdir | SYS_symlink | SYS_chmod
+    | SYS_chown | SYS_lchown = number
+    {
+        return true;
+    }
+    matches!(
+        number,
+        SYS_openat
+            | SYS_mkdirat
+            | SYS_unlinkat
+            | SYS_symlinkat
+            | SYS_utimensat
+            | SYS_fchmod
+            | SYS_fchmodat
+            | FCHMODAT2
+            | SYS_fchown
+            | SYS_fchownat
+            | SYS_fsetxattr
+    )
+}
+
 impl Table {
     fn fail(&mut self, errno: c_int, numbers: &[c_long]) {
         numbers

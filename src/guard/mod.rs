@@ -12,6 +12,7 @@ mod ipc;
 mod net;
 mod processes;
 pub mod procfs;
+mod sprint;
 mod waiting;
 mod walls;
 mod workers;
@@ -75,6 +76,7 @@ pub struct Guard {
     handing_over: RwLock<()>,
 
     workers: workers::Workers,
+    sprint: sprint::Sprint,
     waiting: waiting::Waiting,
     files: files::Files,
     programs: exec::Programs,
@@ -120,6 +122,7 @@ impl Guard {
             wake: eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)?,
             handing_over: RwLock::default(),
             workers: workers::Workers::new(),
+            sprint: sprint::Sprint::default(),
             waiting: waiting::Waiting::default(),
             files: files::Files::default(),
 
@@ -129,7 +132,9 @@ impl Guard {
     }
 
     pub fn start(&'static self) -> Result<()> {
-        self.listener.wake_on_this_processor();
+        if self.listener.wake_on_this_processor().is_err() {
+            self.sprint.rule_out();
+        }
         workers::add(self)
     }
 

@@ -1,23 +1,46 @@
 //! What /proc says about the sandbox's processes, and about the guard's own descriptors.
 
-use std::os::fd::{AsRawFd, BorrowedFd, OwnedFd};
-
+use std::mem::MaybeUninit;
+use std::os::fd::{BorrowedFd, OwnedFd};
 use std::str::FromStr;
 
+use parking_lot::Mutex;
 use rustix::buffer::spare_capacity;
 use rustix::fs::{self, AtFlags, Mode, OFlags};
 use rustix::io::Errno;
+use rustix::path::{Arg, DecInt};
 
 use super::Result;
+use super::caller::PATH_MAX;
+
+/// How many threads' entries are kept open.
+const RECENT: usize = 32;
 
 pub struct Proc {
     root: OwnedFd,
     own_descriptors: OwnedFd,
+    /// Looking an entry up costs about as much as using it.
+    recent: [Mutex<Recent>; RECENT],
+}
+
+/// One thread's entries, in the order of [`Kept`]. They stay that thread's, and fail once it has
+/// gone, even if another has its ID by then.
+#[derive(Default)]
+struct Recent {
+    thread: i32,
+    entries: [Option<OwnedFd>; 3],
+}
+
+#[derive(Clone, Copy)]
+enum Kept {
+    Folder,
+    Descriptors,
+    Status,
 }
 
 pub struct Status {
     pub process: i32,
-    pub umask: u32,
+
     /// Signals that wait for this thread, and for any thread of its process, and are not blocked.
     pub signals_for_thread: u64,
     pub signals_for_process: u64,
@@ -28,6 +51,8 @@ pub struct Lineage {
     pub parent: i32,
     pub group: i32,
     pub terminal: u64,
+    /// Where it last ran.
+    pub processor: usize,
 }
 
 impl Proc {
@@ -42,46 +67,74 @@ impl Proc {
         Ok(Self {
             root: folder(c"/proc")?,
             own_descriptors: folder(c"/proc/self/fd")?,
+            recent: Default::default(),
         })
     }
 
-    pub fn read(&self, pid: i32, entry: &str) -> Result<Vec<u8>> {
-        let file = fs::openat(
-            &self.root,
-            format!("{pid}/{entry}"),
-            OFlags::CLOEXEC,
-            Mode::empty(),
-        )?;
-        let mut content = Vec::with_capacity(2048);
-        // These files end at the first short read.
-        while rustix::io::read(&file, spare_capacity(&mut content))? > 0
-            && content.len() == content.capacity()
-        {
-            content.reserve(content.len());
+    fn open_entry(&self, pid: i32, entry: &str, flags: OFlags) -> Result<OwnedFd> {
+        let (path, flags) = (format!("{pid}/{entry}"), flags | OFlags::CLOEXEC);
+        fs::openat(&self.root, path, flags, Mode::empty())
+    }
+
+    /// Runs `work` on one of a thread's entries. An error is always that of a fresh look.
+    fn with<T>(&self, thread: i32, kept: Kept, work: impl Fn(&OwnedFd) -> Result<T>) -> Result<T> {
+        let mut recent = self.recent[thread as usize % RECENT].lock();
+        if recent.thread != thread {
+            *recent = Recent {
+                thread,
+                ..Recent::default()
+            };
         }
-        Ok(content)
+        let entry = &mut recent.entries[kept as usize];
+        if let Some(Ok(done)) = entry.as_ref().map(&work) {
+            return Ok(done);
+        }
+        work(entry.insert(match kept {
+            Kept::Folder => self.open_entry(thread, "", OFlags::PATH),
+            Kept::Descriptors => self.open_entry(thread, "fd", OFlags::PATH),
+            Kept::Status => self.open_entry(thread, "status", OFlags::RDONLY),
+        }?))
+    }
+
+    /// Runs `work` on the nearest folder above `entry`, and the rest of its path.
+    fn at<T>(
+        &self,
+        pid: i32,
+        entry: &str,
+        work: impl Fn(&OwnedFd, &str) -> Result<T>,
+    ) -> Result<T> {
+        match entry.strip_prefix("fd/") {
+            Some(number) => self.with(pid, Kept::Descriptors, |folder| work(folder, number)),
+            None => self.with(pid, Kept::Folder, |folder| work(folder, entry)),
+        }
+    }
+
+    pub fn read(&self, pid: i32, entry: &str) -> Result<Vec<u8>> {
+        read_whole(&self.open_entry(pid, entry, OFlags::RDONLY)?)
     }
 
     pub fn link(&self, pid: i32, entry: &str) -> Result<Vec<u8>> {
-        Ok(fs::readlinkat(&self.root, format!("{pid}/{entry}"), Vec::new())?.into_bytes())
+        self.at(pid, entry, |folder, name| read_link(folder, name))
     }
 
     /// An `O_PATH` descriptor for what a link such as `exe` or `fd/3` leads to.
     pub fn pin(&self, pid: i32, entry: &str) -> Result<OwnedFd> {
-        fs::openat(
-            &self.root,
-            format!("{pid}/{entry}"),
-            OFlags::PATH | OFlags::CLOEXEC,
-            Mode::empty(),
-        )
+        self.at(pid, entry, |folder, name| {
+            fs::openat(folder, name, OFlags::PATH | OFlags::CLOEXEC, Mode::empty())
+        })
+    }
+
+    pub fn umask(&self, thread: i32) -> Result<u32> {
+        let status = self.with(thread, Kept::Status, read_whole)?;
+        Ok(field(&status, "Umask", 8)? as u32)
     }
 
     pub fn status(&self, thread: i32) -> Result<Status> {
-        let status = self.read(thread, "status")?;
+        let status = self.with(thread, Kept::Status, read_whole)?;
         let blocked = field(&status, "SigBlk", 16)?;
         Ok(Status {
             process: field(&status, "Tgid", 10)? as i32,
-            umask: field(&status, "Umask", 8)? as u32,
+
             signals_for_thread: field(&status, "SigPnd", 16)? & !blocked,
             signals_for_process: field(&status, "ShdPnd", 16)? & !blocked,
         })
@@ -95,12 +148,13 @@ impl Proc {
             .split(|&byte| byte == b' ')
             .skip(2)
             .map(number::<i32>);
-        let mut next = || fields.next().flatten().ok_or(Errno::SRCH);
-        let (parent, group, _session, terminal) = (next()?, next()?, next()?, next()?);
+        let mut next = |skipped| fields.nth(skipped).flatten().ok_or(Errno::SRCH);
+        let (parent, group, terminal, processor) = (next(0)?, next(0)?, next(1)?, next(31)?);
         Ok(Lineage {
             parent,
             group,
             terminal: terminal.cast_unsigned().into(),
+            processor: processor as usize,
         })
     }
 
@@ -144,12 +198,7 @@ impl Proc {
 
     /// The name that the kernel has for one of the guard's own descriptors.
     pub fn name_of(&self, file: BorrowedFd) -> Result<Vec<u8>> {
-        Ok(fs::readlinkat(
-            &self.own_descriptors,
-            file.as_raw_fd().to_string(),
-            Vec::new(),
-        )?
-        .into_bytes())
+        read_link(&self.own_descriptors, DecInt::from_fd(file))
     }
 
     /// Opens the very file that `pinned` refers to, whatever has become of its name.
@@ -157,18 +206,41 @@ impl Proc {
         let flags = flags.difference(OFlags::NOFOLLOW | OFlags::CREATE) | OFlags::CLOEXEC;
         fs::openat(
             &self.own_descriptors,
-            pinned.as_raw_fd().to_string(),
+            DecInt::from_fd(pinned),
             flags,
             Mode::empty(),
         )
     }
 }
 
+fn read_whole(file: &OwnedFd) -> Result<Vec<u8>> {
+    let mut content = Vec::with_capacity(2048);
+    loop {
+        let offset = content.len() as u64;
+        rustix::io::pread(file, spare_capacity(&mut content), offset)?;
+        // These files end at the first short read.
+        if content.len() < content.capacity() {
+            return Ok(content);
+        }
+        content.reserve(content.len());
+    }
+}
+
+fn read_link(folder: &OwnedFd, name: impl Arg) -> Result<Vec<u8>> {
+    let mut buffer = [MaybeUninit::uninit(); PATH_MAX];
+    let (target, _) = fs::readlinkat_raw(folder, name, &mut buffer)?;
+    // There is room for a relative path to follow.
+    let mut link = Vec::with_capacity(target.len() + 128);
+    link.extend_from_slice(target);
+    Ok(link)
+}
+
 /// The value of a `Name:\tvalue` line, other than the first, in `status` or `fdinfo`.
 pub fn field(text: &[u8], name: &str, radix: u32) -> Result<u64> {
-    let label = format!("\n{name}:\t");
-    let start = memchr::memmem::find(text, label.as_bytes()).ok_or(Errno::SRCH)? + label.len();
-    let value = text[start..]
+    let mut lines = memchr::memchr_iter(b'\n', text).map(|end| &text[end + 1..]);
+    let rest = lines.find_map(|line| line.strip_prefix(name.as_bytes())?.strip_prefix(b":\t"));
+    let value = rest
+        .ok_or(Errno::SRCH)?
         .split(|&byte| byte == b'\n')
         .next()
         .unwrap_or_default();

@@ -10,6 +10,7 @@ use rustix::event::{PollFd, PollFlags, poll};
 use rustix::thread::sched_getaffinity;
 
 use super::{Guard, Result, spawn};
+use crate::sys::scheduling::{self, Class};
 
 /// A command that makes fewer calls is over before a second thread has paid for itself.
 const CALLS_BEFORE_GROWING: usize = 32;
@@ -36,6 +37,12 @@ impl Workers {
             needed: Condvar::new(),
         }
     }
+
+    /// Has the resting threads look again at whether they are needed.
+    pub fn rouse(&self) {
+        let _resting = self.resting.lock();
+        self.needed.notify_all();
+    }
 }
 
 /// Starts one more thread, if there is room for it.
@@ -50,22 +57,29 @@ pub fn add(guard: &'static Guard) -> Result<()> {
 
 /// No thread ever ends, so a thread ID that was the guard's stays so.
 fn work(guard: &'static Guard, number: usize) -> Result<()> {
+    // A caller that is interrupted on its way to sleep is moved to another processor, and busy
+    // callers then keep changing places.
+    let _ = scheduling::join(Class::Batch);
     let workers = &guard.workers;
+    let is_spare = || workers.listening.load(Relaxed) >= MOST_LISTENING || guard.sprint.is_on();
     let mut calls = if number == 0 { 0 } else { CALLS_BEFORE_GROWING };
     loop {
-        if workers.listening.load(Relaxed) >= MOST_LISTENING {
-            workers.needed.wait(&mut workers.resting.lock());
+        if is_spare() {
+            (workers.needed).wait_while(&mut workers.resting.lock(), |()| is_spare());
         }
         workers.listening.fetch_add(1, Relaxed);
         let call = guard.listener.receive();
         let was_last = workers.listening.fetch_sub(1, Relaxed) == 1;
         calls = calls.saturating_add(1);
-        if was_last && calls > CALLS_BEFORE_GROWING && !workers.needed.notify_one() {
+        if was_last && calls > CALLS_BEFORE_GROWING && !is_spare() && !workers.needed.notify_one() {
             // The threads that there are can do the work.
             let _ = add(guard);
         }
         match call {
-            Ok(call) => guard.handle(call),
+            Ok(call) => {
+                guard.handle(call);
+                guard.sprint.consider(guard, call);
+            }
             Err(_) if has_no_callers(guard) => loop {
                 std::thread::park();
             },

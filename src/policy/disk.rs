@@ -127,7 +127,7 @@ pub(super) fn links_in(folder: &Path) -> Vec<PathBuf> {
 }
 
 /// As `Path::starts_with` for normalised paths, at a fraction of its cost.
-pub(super) fn is_within(path: &Path, folder: &Path) -> bool {
+pub fn is_within(path: &Path, folder: &Path) -> bool {
     let (path, folder) = (path.as_os_str().as_bytes(), folder.as_os_str().as_bytes());
     path.strip_prefix(folder)
         .is_some_and(|rest| folder == b"/" || matches!(rest.first(), None | Some(b'/')))

@@ -34,8 +34,7 @@ use std::path::{Path, PathBuf};
 
 pub use self::claude_view::{ClaudeView, file_tool, real_path};
 pub use self::config::Config;
-use self::disk::is_within;
-pub use self::disk::way_to;
+pub use self::disk::{is_within, way_to};
 pub use self::exemptions::EXEMPTIONS;
 pub use self::grants::{Grant, Purpose};
 pub use self::kept::KeptRules;

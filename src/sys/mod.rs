@@ -5,6 +5,7 @@ pub mod alarm;
 pub mod ipc;
 pub mod listener;
 pub mod process;
+pub mod scheduling;
 pub mod socket;
 
 use rustix::io::Errno;

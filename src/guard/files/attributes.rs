@@ -16,7 +16,7 @@ use crate::denial::Kind;
 use crate::guard::Result;
 use crate::guard::caller::{Caller, DONE, Name, Outcome};
 use crate::pinned::path_of;
-use crate::policy::Protected;
+use crate::policy::{Protected, is_within};
 
 const XATTR_NAME_LIMIT: usize = 256;
 const XATTR_VALUE_LIMIT: u64 = 65536;
@@ -79,7 +79,7 @@ fn change(
         if matches!(
             facts.kind,
             FileType::CharacterDevice | FileType::BlockDevice
-        ) || place.path.starts_with("/proc")
+        ) || is_within(&place.path, "/proc".as_ref())
         {
             return match effect {
                 Effect::Content => Err(Errno::INVAL),

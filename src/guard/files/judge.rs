@@ -12,11 +12,11 @@ use crate::denial::{Cause, Kind};
 use crate::guard::Result;
 use crate::guard::caller::Caller;
 use crate::guard::channel::Request;
-use crate::policy::{Protected, Reach, Standing};
+use crate::policy::{Protected, Reach, Standing, is_within};
 
 /// A place with its standing, in which the reach is never `Temp` or `Own`: those are settled.
 pub struct Judged<'a> {
-    caller: &'a Caller<'a>,
+    pub caller: &'a Caller<'a>,
     pub place: &'a Place,
     pub standing: Standing,
     is_dir: bool,
@@ -33,6 +33,20 @@ pub fn is_restricted(standing: &Standing) -> bool {
 /// Judges `place` as what it is.
 pub fn judge<'a>(caller: &'a Caller, place: &'a Place) -> Judged<'a> {
     judge_as(caller, place, place.is_dir())
+}
+
+/// Judges a file by its path alone, if that is enough to allow every change.
+pub fn judge_unrestricted<'a>(caller: &'a Caller, place: &'a Place) -> Option<Judged<'a>> {
+    let standing = caller.guard.policy.standing(&place.path, false);
+    let is_free = standing.reach == Reach::Write && !standing.brokered && !is_restricted(&standing);
+    is_free.then_some(Judged {
+        caller,
+        place,
+        standing,
+        is_dir: false,
+        blamed: &place.path,
+        claimable: false,
+    })
 }
 
 /// Judges `place` as the folder or file that it is about to be.
@@ -206,7 +220,7 @@ impl Judged<'_> {
         create: impl FnOnce(u32) -> Result<T>,
     ) -> Result<T> {
         let umask = &self.caller.guard.files.umask;
-        let mask = umask.of(self.caller)?;
+        let mask = self.caller.umask()?;
         if self.standing.brokered {
             return self.creating(|| create(mode & !mask));
         }
@@ -221,7 +235,7 @@ impl Judged<'_> {
             && let Some(repository) = &guard.policy.repository
             && [&repository.git_dir, &repository.common_dir]
                 .iter()
-                .any(|folder| self.place.path.starts_with(folder))
+                .any(|folder| is_within(&self.place.path, folder))
         {
             // Without the supervisor nothing is vetted, so a failure here opens nothing.
             pinned.call_once(|| drop(guard.supervisor.ask(Request::PinRepository, None)));

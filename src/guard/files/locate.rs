@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 
 use rustix::fs::{self, OFlags};
 use rustix::io::Errno;
+use rustix::path::DecInt;
 
 use super::{Facts, bytes};
 use crate::guard::Result;
@@ -60,6 +61,18 @@ pub struct Found {
 }
 
 impl Place {
+    /// A canonical path at which there is nothing.
+    pub fn vacant(path: &Path) -> Self {
+        Self {
+            path: path.to_owned(),
+            aliases: Vec::new(),
+            ending: Ending::Name,
+            found: None,
+            held_as: None,
+            named: true,
+        }
+    }
+
     pub fn existing(&self) -> Result<&Found> {
         let found = self.found.as_ref().ok_or(Errno::NOENT)?;
         if self.ending != Ending::Name && !found.facts.is_dir() {
@@ -407,7 +420,7 @@ fn entry_for(descriptor: i32) -> String {
     if descriptor == libc::AT_FDCWD {
         "cwd".to_owned()
     } else {
-        format!("fd/{descriptor}")
+        ["fd/", DecInt::new(descriptor).as_str()].concat()
     }
 }
 

@@ -8,7 +8,7 @@ use std::path::Path;
 use rustix::fs::{self, FileType, OFlags};
 use rustix::io::Errno;
 
-use super::judge::{Judged, is_restricted, judge, judge_as};
+use super::judge::{Judged, is_restricted, judge, judge_as, judge_unrestricted};
 use super::locate::{self, Ending, Follow, Found, Place};
 use super::{Change, Facts, fifo, held, special, staging};
 use crate::denial::Kind;
@@ -89,7 +89,7 @@ pub fn open(caller: &Caller, name: Name, flags: i32, mode: u32) -> Outcome {
     }
     let _names = caller.guard.files.names.read();
     let path = locate::absolute(caller, &name)?;
-    if let Some(reply) = plain_read(caller, &path, opening)? {
+    if let Some(reply) = open_plain(caller, &path, opening)? {
         return Ok(reply);
     }
     if opening.creates() && path.ends_with(b"/") && !path.ends_with(b"./") {
@@ -114,25 +114,41 @@ pub fn open(caller: &Caller, name: Name, flags: i32, mode: u32) -> Outcome {
     Err(Errno::AGAIN)
 }
 
-/// The common case, in one system call: reading an unrestricted path that has no symlink.
-fn plain_read(caller: &Caller, path: &[u8], opening: Opening) -> Result<Option<Reply>> {
-    if opening.writes()
-        || opening.creates()
-        || !locate::is_plain(path)
-        || special::may_be_special(path)
-    {
+/// The common cases, which need no look at the path first: reading or newly creating an
+/// unrestricted path that has no symlink.
+fn open_plain(caller: &Caller, path: &[u8], opening: Opening) -> Result<Option<Reply>> {
+    if !locate::is_plain(path) || special::may_be_special(path) {
         return Ok(None);
     }
-    let (guard, path) = (caller.guard, Path::new(OsStr::from_bytes(path)));
+    let path = Path::new(OsStr::from_bytes(path));
+    let outcome = if opening.must_create() {
+        create_plain(caller, path, opening)
+    } else if opening.writes() || opening.creates() {
+        Ok(None)
+    } else {
+        read_plain(caller, path, opening)
+    };
+    match outcome {
+        Err(Errno::LOOP) => Ok(None),
+        outcome => outcome,
+    }
+}
+
+fn create_plain(caller: &Caller, path: &Path, opening: Opening) -> Result<Option<Reply>> {
+    // If the name exists or its way has a symlink, creating it fails.
+    let place = Place::vacant(path);
+    let judged = judge_unrestricted(caller, &place);
+    judged.map(|judged| create(&judged, opening)).transpose()
+}
+
+fn read_plain(caller: &Caller, path: &Path, opening: Opening) -> Result<Option<Reply>> {
+    let guard = caller.guard;
     let standing = guard.policy.standing(path, false);
     if !matches!(standing.reach, Reach::Read | Reach::Write) || standing.hidden || standing.brokered
     {
         return Ok(None);
     }
-    let file = match open_canonical(path, opening.careful(), 0) {
-        Err(Errno::LOOP) => return Ok(None),
-        file => file?,
-    };
+    let file = open_canonical(path, opening.careful(), 0)?;
     if !opening.flags.contains(OFlags::DIRECTORY) {
         let facts = Facts::of(&file)?;
         if facts.kind == FileType::Fifo {
@@ -168,7 +184,7 @@ fn open_place(caller: &Caller, place: &Place, opening: Opening) -> Outcome {
     }
     if place.found.is_none() {
         return if opening.creates() {
-            create(caller, place, opening)
+            create(&judge(caller, place), opening)
         } else {
             Err(Errno::NOENT)
         };
@@ -222,7 +238,7 @@ fn open_existing(caller: &Caller, place: &Place, found: &Found, opening: Opening
     check_content(caller, &place.path, &found.pinned, &found.facts, kind)?;
     if opening.writes() {
         if judged.standing.protected.is_some() {
-            return staging::open(caller, &judged, opening);
+            return staging::open(&judged, opening);
         }
         caller.still_waiting()?;
         caller.guard.files.hard_links.expect_change(&found.facts, 0);
@@ -244,17 +260,16 @@ pub fn reopen(caller: &Caller, found: &Found, opening: Opening) -> Outcome {
     opening.finish(caller.guard.proc.reopen(found.file(), opening.careful())?)
 }
 
-fn create(caller: &Caller, place: &Place, opening: Opening) -> Outcome {
-    let judged = judge(caller, place);
+fn create(judged: &Judged, opening: Opening) -> Outcome {
     judged.may_create()?;
     // A denied name may be given to a new file, but only to one that cannot be read back.
     judged.require(!judged.standing.hidden || !opening.reads(), Kind::Write)?;
     if judged.standing.protected.is_some() {
-        return staging::open(caller, &judged, opening);
+        return staging::open(judged, opening);
     }
     let flags = opening.flags | OFlags::EXCL;
     opening.hand_over(judged.creating_with_mode(opening.mode, |mode| {
-        open_judged(&judged, &place.path, flags, mode)
+        open_judged(judged, &judged.place.path, flags, mode)
     })?)
 }
 

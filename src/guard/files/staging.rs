@@ -43,7 +43,8 @@ struct Draft {
     program: String,
 }
 
-pub fn open(caller: &Caller, judged: &Judged, opening: Opening) -> Outcome {
+pub fn open(judged: &Judged, opening: Opening) -> Outcome {
+    let caller = judged.caller;
     let (guard, program) = (caller.guard, caller.program());
     // The verdict comes too late to be the writer's error. So those that have no good reason to
     // write in place are refused now, which they can see.
@@ -78,7 +79,7 @@ pub fn open(caller: &Caller, judged: &Judged, opening: Opening) -> Outcome {
     let file = guard
         .proc
         .reopen(content.as_fd(), opening.flags.difference(OFlags::EXCL))?;
-    let mode = Mode::from_raw_mode(opening.mode & !guard.files.umask.of(caller)?);
+    let mode = Mode::from_raw_mode(opening.mode & !caller.umask()?);
 
     let staging = &guard.files.staging;
     let mut drafts = staging.drafts.lock();

@@ -6,9 +6,6 @@
 use parking_lot::{RwLock, RwLockWriteGuard};
 use rustix::fs::Mode;
 
-use crate::guard::Result;
-use crate::guard::caller::Caller;
-
 #[derive(Default)]
 pub struct Umask {
     /// The guard's own umask, once it has set one.
@@ -16,10 +13,6 @@ pub struct Umask {
 }
 
 impl Umask {
-    pub fn of(&self, caller: &Caller) -> Result<u32> {
-        Ok(caller.guard.proc.status(caller.thread())?.umask)
-    }
-
     pub fn under<T>(&self, mask: u32, create: impl FnOnce() -> T) -> T {
         let mut current = self.current.read();
         if *current != Some(mask) {

@@ -1,0 +1,227 @@
+//! Keeps a thread that makes file calls back to back, as tar and git do, on one processor.
+//!
+//! When the kernel hands a caller a file, it wakes the caller on an idle processor. That costs more
+//! than the call itself. A processor counts as idle if it runs only `SCHED_IDLE` threads, so such a
+//! caller is served by one, the sprinter, while the workers rest.
+//!
+//! On a busy machine the sprinter starves. So it does only brief work, and a thread of ordinary
+//! priority, the coach, ends the sprint as soon as the calls slow down, whatever the cause.
+
+use std::cell::Cell;
+use std::sync::OnceLock;
+use std::sync::atomic::{AtomicI32, AtomicU32, Ordering::Relaxed};
+use std::sync::mpsc::{Receiver, Sender, channel};
+use std::time::{Duration, Instant};
+
+use parking_lot::{Condvar, Mutex};
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use rustix::io::Errno;
+use rustix::thread::{CpuSet, Pid, gettid, sched_getaffinity, sched_setaffinity};
+
+use super::{Guard, Result, calls, spawn};
+use crate::sys::listener::Notification;
+use crate::sys::scheduling::{self, Class};
+
+/// A sprint begins after this many calls in a row within one [`LAP`], and ends in a lap with half as many.
+const PACE: u32 = 32;
+const LAP: Duration = Duration::from_millis(4);
+/// A sprint of fewer calls has cost more than it saved, and the next one must wait twice as long.
+const WORTHWHILE: u32 = 256;
+const LONGEST_BREAK: Duration = Duration::from_secs(2);
+const NOBODY: i32 = 0;
+
+thread_local! {
+    static IS_SPRINTER: Cell<bool> = const { Cell::new(false) };
+}
+
+#[derive(Default)]
+pub struct Sprint {
+    /// The thread that the sprinter serves, or [`NOBODY`].
+    caller: AtomicI32,
+    served: AtomicU32,
+    streak: Mutex<Streak>,
+    started: Condvar,
+    /// `None` where a sprint cannot work.
+    coach: OnceLock<Option<Sender<Order>>>,
+}
+
+#[derive(Default)]
+struct Streak {
+    thread: i32,
+    calls: u32,
+    since: Option<Instant>,
+    not_before: Option<Instant>,
+}
+
+enum Order {
+    Start(i32),
+    /// Ends the sprint, then does what the sprinter must not.
+    TakeOver(Box<dyn FnOnce(&Guard) + Send>),
+}
+
+impl Sprint {
+    pub fn is_on(&self) -> bool {
+        self.caller.load(Relaxed) != NOBODY
+    }
+
+    /// For a kernel that cannot wake the sprinter on its caller's processor.
+    pub fn rule_out(&self) {
+        let _ = self.coach.set(None);
+    }
+
+    /// Starts a sprint if `call`, which a worker has just answered, completes a streak.
+    pub fn consider(&self, guard: &'static Guard, call: Notification) {
+        let is_due = (self.streak.try_lock()).is_some_and(|mut streak| streak.is_due(call));
+        if is_due && let Some(coach) = self.coach.get_or_init(|| start_threads(guard).ok()) {
+            let _ = coach.send(Order::Start(call.thread));
+        }
+    }
+
+    /// Runs `work`, which may take long, on a thread that does not starve.
+    pub fn at_full_priority<T: Send + 'static>(
+        &self,
+        guard: &Guard,
+        work: impl FnOnce(&Guard) -> T + Send + 'static,
+    ) -> Result<T> {
+        if !IS_SPRINTER.get() {
+            return Ok(work(guard));
+        }
+        let (sender, result) = channel();
+        self.pass_on(move |guard| drop(sender.send(work(guard))));
+        result.recv().map_err(|_| Errno::PIPE)
+    }
+
+    fn pass_on(&self, work: impl FnOnce(&Guard) + Send + 'static) {
+        if let Some(Some(coach)) = self.coach.get() {
+            // The coach never ends.
+            let _ = coach.send(Order::TakeOver(Box::new(work)));
+        }
+    }
+
+    fn serve(&self, caller: i32) {
+        let _streak = self.streak.lock();
+        self.caller.store(caller, Relaxed);
+        self.started.notify_one();
+    }
+}
+
+impl Streak {
+    fn is_due(&mut self, call: Notification) -> bool {
+        if call.thread != self.thread || !calls::is_brief(call.number) {
+            (self.thread, self.calls, self.since) = (call.thread, 0, None);
+        }
+        self.calls = (self.calls + 1) % PACE;
+        if self.calls != 1 {
+            return false;
+        }
+        let now = Instant::now();
+        self.since.replace(now).is_some_and(|then| now - then < LAP)
+            && self.not_before.is_none_or(|rested| now >= rested)
+    }
+}
+
+fn start_threads(guard: &'static Guard) -> Result<Sender<Order>> {
+    let processors = sched_getaffinity(None)?;
+    if processors.count() < 2 {
+        return Err(Errno::NOTSUP);
+    }
+    let (report, readiness) = channel();
+    spawn(move || {
+        let joined = scheduling::join(Class::Idle);
+        let _ = report.send(joined.map(|()| gettid()));
+        joined.map_or(Ok(()), |()| sprint(guard))
+    })?;
+    let (coach, orders) = channel();
+    spawn(move || {
+        if let Ok(Ok(sprinter)) = readiness.recv() {
+            coach_sprints(guard, &orders, sprinter, &processors);
+        }
+        Ok(())
+    })?;
+    Ok(coach)
+}
+
+fn coach_sprints(guard: &Guard, orders: &Receiver<Order>, sprinter: Pid, processors: &CpuSet) {
+    let (sprint, mut pause) = (&guard.sprint, Duration::ZERO);
+    for mut order in orders {
+        if let Order::Start(caller) = order {
+            let (served, interruption) = time_laps(guard, orders, sprinter, caller);
+            sprint.caller.store(NOBODY, Relaxed);
+            guard.workers.rouse();
+            // It may be stuck behind its caller, with a lock or a file in its hands.
+            let _ = sched_setaffinity(Some(sprinter), processors);
+            pause = match served {
+                WORTHWHILE.. => Duration::ZERO,
+                _ => (pause * 2).clamp(LAP, LONGEST_BREAK),
+            };
+            sprint.streak.lock().not_before = Some(Instant::now() + pause);
+            let Some(interruption) = interruption else {
+                continue;
+            };
+            order = interruption;
+        }
+        if let Order::TakeOver(work) = order {
+            work(guard);
+        }
+    }
+}
+
+/// Runs one sprint. Returns how many calls it had, and the order that ended it.
+fn time_laps(
+    guard: &Guard,
+    orders: &Receiver<Order>,
+    sprinter: Pid,
+    caller: i32,
+) -> (u32, Option<Order>) {
+    let (sprint, mut served) = (&guard.sprint, 0_u32);
+    while keep_beside(guard, sprinter, caller).is_ok() {
+        sprint.serve(caller);
+        let order = orders.recv_timeout(LAP).ok();
+        let lap = sprint.served.swap(0, Relaxed);
+        served = served.saturating_add(lap);
+        match order {
+            Some(Order::Start(_)) => {}
+            None if lap >= PACE / 2 => {}
+            order => return (served, order),
+        }
+    }
+    (served, None)
+}
+
+/// Ties the sprinter to the caller's processor. Otherwise the caller would wake it on an idle one.
+fn keep_beside(guard: &Guard, sprinter: Pid, caller: i32) -> Result<()> {
+    let processor = guard.proc.lineage(caller)?.processor;
+    if processor >= CpuSet::MAX_CPU {
+        return Err(Errno::RANGE);
+    }
+    let mut beside = CpuSet::new();
+    beside.set(processor);
+    sched_setaffinity(Some(sprinter), &beside)
+}
+
+fn sprint(guard: &Guard) -> Result<()> {
+    IS_SPRINTER.set(true);
+    let sprint = &guard.sprint;
+    let lap = Timespec::try_from(LAP).map_err(|_| Errno::INVAL)?;
+    loop {
+        if !sprint.is_on() {
+            (sprint.started).wait_while(&mut sprint.streak.lock(), |_| !sprint.is_on());
+        }
+        // Left waiting in `receive`, it would be woken for every call long after the sprint.
+        let mut listener = [PollFd::new(&guard.listener, PollFlags::IN)];
+        if poll(&mut listener, Some(&lap)).is_err() || listener[0].revents() != PollFlags::IN {
+            continue;
+        }
+        match guard.listener.receive() {
+            Ok(call)
+                if call.thread == sprint.caller.load(Relaxed) && calls::is_brief(call.number) =>
+            {
+                guard.handle(call);
+                sprint.served.fetch_add(1, Relaxed);
+            }
+            Ok(call) => sprint.pass_on(move |guard| guard.handle(call)),
+            // The caller was interrupted.
+            Err(_) => {}
+        }
+    }
+}
