@@ -88,10 +88,14 @@ impl SettingsFile {
     pub fn diff(&self) -> String {
         let name = self.path.to_string_lossy();
         let original = self.original.as_deref().unwrap_or_default();
-        similar::TextDiff::from_lines(original, self.text.as_str())
-            .unified_diff()
-            .header(&name, &name)
-            .to_string()
+        if original == self.text {
+            return String::new();
+        }
+        let patch = diffy::DiffOptions::new()
+            .set_original_filename(name.to_string())
+            .set_modified_filename(name.to_string())
+            .create_patch(original, &self.text);
+        patch.to_string()
     }
 
     /// Replaces the file in one step, if anything changed.

@@ -106,7 +106,7 @@ impl Guard {
             launch_terminal,
             streams,
         } = brief;
-        Ok(Box::leak(Box::new(Self {
+        let guard = Box::leak(Box::new(Self {
             programs: exec::Programs::find(&policy, &search_path),
             company: files::Company::join(policy.workspaces()),
             policy,
@@ -128,14 +128,16 @@ impl Guard {
 
             network: net::Network::default(),
             ipc: ipc::Objects::default(),
-        })))
+        }));
+        workers::add(guard)?;
+        Ok(guard)
     }
 
-    pub fn start(&'static self) -> Result<()> {
+    pub fn start(&self) {
         if self.listener.wake_on_this_processor().is_err() {
             self.sprint.rule_out();
         }
-        workers::add(self)
+        self.workers.begin();
     }
 
     /// Becomes readable when there is first something for [`Self::start_tending`] to do.

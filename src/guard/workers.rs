@@ -3,6 +3,7 @@
 //! Even a single busy caller wants two. Handing over a file makes a thread wait for the caller, and
 //! the caller's next call should not wait for that thread in turn.
 
+use std::sync::Once;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use parking_lot::{Condvar, Mutex};
@@ -20,6 +21,7 @@ const MOST_THREADS: usize = 16;
 
 pub struct Workers {
     most: usize,
+    begun: Once,
     started: AtomicUsize,
     listening: AtomicUsize,
     resting: Mutex<()>,
@@ -31,11 +33,17 @@ impl Workers {
         let processors = sched_getaffinity(None).map_or(MOST_THREADS, |set| set.count() as usize);
         Self {
             most: processors.clamp(2, MOST_THREADS),
-            started: AtomicUsize::new(0),
+            begun: Once::new(),
+started: AtomicUsize::new(0),
             listening: AtomicUsize::new(0),
             resting: Mutex::new(()),
             needed: Condvar::new(),
         }
+    }
+
+    /// Lets the threads receive calls.
+    pub fn begin(&self) {
+        self.begun.call_once(|| {});
     }
 
     /// Has the resting threads look again at whether they are needed.
@@ -61,7 +69,8 @@ fn work(guard: &'static Guard, number: usize) -> Result<()> {
     // callers then keep changing places.
     let _ = scheduling::join(Class::Batch);
     let workers = &guard.workers;
-    let is_spare = || workers.listening.load(Relaxed) >= MOST_LISTENING || guard.sprint.is_on();
+    workers.begun.wait();
+ let is_spare = || workers.listening.load(Relaxed) >= MOST_LISTENING || guard.sprint.is_on();
     let mut calls = if number == 0 { 0 } else { CALLS_BEFORE_GROWING };
     loop {
         if is_spare() {

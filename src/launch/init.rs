@@ -10,7 +10,7 @@ use nix::sys::signal::kill;
 use nix::sys::uio::{RemoteIoVec, process_vm_readv};
 use nix::unistd::{Pid, getppid};
 use rustix::event::{PollFd, PollFlags, poll};
-use rustix::process::{Resource, Rlimit, WaitOptions, getrlimit, setrlimit, wait};
+use rustix::process::{Resource, WaitOptions, getrlimit, setrlimit, wait};
 use rustix::stdio;
 use serde::{Deserialize, Serialize};
 
@@ -92,9 +92,16 @@ impl Init<'_> {
             Err(failure) => Event::Failed(failure),
         };
         let was_killed = matches!(event, Event::Exited(KILLED));
-        if self.control.send(&event, None).is_err() || was_killed {
-            // The supervisor may have been killed too, and then cannot do it.
+        // Whoever closes a removed folder last waits for the disk. Here nobody waits for the guard.
+        let outstays = matches!(event, Event::Exited(_)) && self.plan.walls.namespaces.isolate_network();
+        let may_be_alone = self.control.send(&event, None).is_err() || was_killed;
+        if may_be_alone || outstays {
+            // A pipeline must not wait either.
+            let _ = stdio::dup2_stderr(stdio::stdin());
             while self.control.receive::<Relay>().is_ok() {}
+        }
+        if may_be_alone {
+            // The supervisor may have been killed too, and then cannot do it.
             scratch::remove_tree(&self.plan.run_dir);
         }
         0
@@ -123,9 +130,6 @@ impl Init<'_> {
 
     fn start_command(&self, requests: Channel) -> Result<Running, Failure> {
         let plan = self.plan;
-        let brief = self
-            .brief()
-            .context("cannot read /proc; it must be mounted")?;
         let rows = calls::table(&plan.walls);
         let filter = filter::compile(&rows);
         let (ours, theirs) = Channel::pair().context("cannot make a socket pair")?;
@@ -145,22 +149,26 @@ impl Init<'_> {
         let command = sys::process::fork(CloneFlags::CLONE_FILES, start)
             .context("cannot fork the command")?;
         // Meanwhile the command confines itself.
+        let brief = self
+            .brief()
+            .context("cannot read /proc; it must be mounted")?;
         let guard = plan
             .walls
             .guard
             .then(|| Guard::new(brief, &rows, listener, requests));
         let guard = guard.transpose().context("cannot prepare the guard")?;
+        stand_apart().context("cannot detach the guard")?;
         self.await_confinement(command, &ours)?;
 
         if plan.walls.guard {
             check_memory_access(command)?;
         }
-        self.stand_apart().context("cannot detach the guard")?;
+        super::supervisor::release_streams(true).context("cannot detach the guard")?;
 
         // Only now is it certain which walls there are, and the command does not have the terminal yet.
         self.announce();
+        guard.inspect(|guard| guard.start());
         ours.send(&(), None)
-            .and_then(|()| guard.map_or(Ok(()), Guard::start))
             .and_then(|()| self.control.send(&Event::Started, None))
             .context("cannot start the command")?;
         Ok(Running { command, guard })
@@ -193,23 +201,6 @@ impl Init<'_> {
             ));
         }
         channel.receive().context("cannot hear from the command")?.0
-    }
-
-    /// Sheds what the command had to inherit, and the guard must not keep.
-    fn stand_apart(&self) -> Result<()> {
-        // In a session of its own it outlives a SIGKILL to the job, and can kill what is left.
-        nix::unistd::setsid()?;
-        prctl::set_dumpable(false)?;
-        std::env::set_current_dir("/")?;
-        let most = getrlimit(Resource::Nofile).maximum;
-        setrlimit(
-            Resource::Nofile,
-            Rlimit {
-                current: most,
-                maximum: most,
-            },
-        )?;
-        Ok(super::supervisor::release_streams(true)?)
     }
 
     fn announce(&self) {
@@ -279,6 +270,17 @@ impl Init<'_> {
             }
         }
     }
+}
+
+/// Sheds what the command had to inherit, and the guard must not keep.
+fn stand_apart() -> Result<()> {
+    // In a session of its own it outlives a SIGKILL to the job, and can kill what is left.
+    nix::unistd::setsid()?;
+    prctl::set_dumpable(false)?;
+    std::env::set_current_dir("/")?;
+    let mut descriptors = getrlimit(Resource::Nofile);
+    descriptors.current = descriptors.maximum;
+    Ok(setrlimit(Resource::Nofile, descriptors)?)
 }
 
 /// The guard reads each path out of its caller's memory.
