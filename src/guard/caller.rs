@@ -6,7 +6,7 @@ use std::os::fd::OwnedFd;
 use nix::sys::uio::{RemoteIoVec, process_vm_readv, process_vm_writev};
 use nix::unistd::Pid;
 use rustix::io::Errno;
-use rustix::process::{self, PidfdFlags, pidfd_open};
+
 
 use super::channel::Notice;
 use super::waiting::Wait;
@@ -149,12 +149,7 @@ impl Caller<'_> {
     }
 
     pub fn process(&self) -> Result<i32> {
-        // Only a process's first thread has a pidfd, and asking for one is far cheaper than `status`.
-        let thread = process::Pid::from_raw(self.thread()).ok_or(Errno::SRCH)?;
-        if pidfd_open(thread, PidfdFlags::empty()).is_ok() {
-            return Ok(self.thread());
-        }
-        Ok(self.guard.proc.status(self.thread())?.process)
+        self.guard.proc.process_of(self.thread())
     }
 
     /// Asked for each time: umask(2) cannot be trapped, since a signal would make it fail unnoticed.
@@ -166,7 +161,7 @@ impl Caller<'_> {
     pub fn program(&self) -> String {
         let name = self
             .process()
-            .and_then(|process| self.guard.proc.read(process, "comm"));
+            .and_then(|process| self.guard.proc.program_name(process));
         String::from_utf8_lossy(name.unwrap_or_default().trim_ascii_end()).into_owned()
     }
 

@@ -28,7 +28,7 @@ pub struct Proc {
 #[derive(Default)]
 struct Recent {
     thread: i32,
-    entries: [Option<OwnedFd>; 3],
+    entries: [Option<OwnedFd>; 4],
 }
 
 #[derive(Clone, Copy)]
@@ -36,6 +36,7 @@ enum Kept {
     Folder,
     Descriptors,
     Status,
+    Name,
 }
 
 pub struct Status {
@@ -92,7 +93,8 @@ impl Proc {
         work(entry.insert(match kept {
             Kept::Folder => self.open_entry(thread, "", OFlags::PATH),
             Kept::Descriptors => self.open_entry(thread, "fd", OFlags::PATH),
-            Kept::Status => self.open_entry(thread, "status", OFlags::RDONLY),
+            Kept::Name => self.open_entry(thread, "comm", OFlags::RDONLY),
+Kept::Status => self.open_entry(thread, "status", OFlags::RDONLY),
         }?))
     }
 
@@ -127,6 +129,15 @@ impl Proc {
     pub fn umask(&self, thread: i32) -> Result<u32> {
         let status = self.with(thread, Kept::Status, read_whole)?;
         Ok(field(&status, "Umask", 8)? as u32)
+    }
+
+    pub fn process_of(&self, thread: i32) -> Result<i32> {
+        let status = self.with(thread, Kept::Status, read_whole)?;
+        Ok(field(&status, "Tgid", 10)? as i32)
+    }
+
+    pub fn program_name(&self, process: i32) -> Result<Vec<u8>> {
+        self.with(process, Kept::Name, read_whole)
     }
 
     pub fn status(&self, thread: i32) -> Result<Status> {
