@@ -7,7 +7,6 @@ use nix::sys::uio::{RemoteIoVec, process_vm_readv, process_vm_writev};
 use nix::unistd::Pid;
 use rustix::io::Errno;
 
-
 use super::channel::Notice;
 use super::waiting::Wait;
 use super::{Guard, Result};

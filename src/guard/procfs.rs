@@ -26,6 +26,8 @@ pub struct Proc {
 /// One thread's entries, in the order of [`Kept`]. They stay that thread's, and fail once it has
 /// gone, even if another has its ID by then.
 #[derive(Default)]
+// A cache line each, since neighbours are often busy on different processors.
+#[repr(align(64))]
 struct Recent {
     thread: i32,
     entries: [Option<OwnedFd>; 4],
@@ -94,7 +96,7 @@ impl Proc {
             Kept::Folder => self.open_entry(thread, "", OFlags::PATH),
             Kept::Descriptors => self.open_entry(thread, "fd", OFlags::PATH),
             Kept::Name => self.open_entry(thread, "comm", OFlags::RDONLY),
-Kept::Status => self.open_entry(thread, "status", OFlags::RDONLY),
+            Kept::Status => self.open_entry(thread, "status", OFlags::RDONLY),
         }?))
     }
 

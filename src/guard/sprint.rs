@@ -4,8 +4,9 @@
 //! than the call itself. A processor counts as idle if it runs only `SCHED_IDLE` threads, so such a
 //! caller is served by one, the sprinter, while the workers rest.
 //!
-//! On a busy machine the sprinter starves. So it does only brief work, and a thread of ordinary
-//! priority, the coach, ends the sprint as soon as the calls slow down, whatever the cause.
+//! On a busy machine the sprinter would starve. There the caller stays put anyway, so no sprint
+//! begins. In case the machine becomes busy, the sprinter does only brief work, and a thread of
+//! ordinary priority, the coach, ends the sprint when the calls slow down.
 
 use std::cell::Cell;
 use std::sync::OnceLock;
@@ -16,7 +17,7 @@ use std::time::{Duration, Instant};
 use parking_lot::{Condvar, Mutex};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::Errno;
-use rustix::thread::{CpuSet, Pid, gettid, sched_getaffinity, sched_setaffinity};
+use rustix::thread::{CpuSet, Pid, gettid, sched_getaffinity, sched_getcpu, sched_setaffinity};
 
 use super::{Guard, Result, calls, spawn};
 use crate::sys::listener::Notification;
@@ -28,6 +29,8 @@ const LAP: Duration = Duration::from_millis(4);
 /// A sprint of fewer calls has cost more than it saved, and the next one must wait twice as long.
 const WORTHWHILE: u32 = 256;
 const LONGEST_BREAK: Duration = Duration::from_secs(2);
+/// Then the caller must show again that there is an idle processor.
+const MOST_LAPS: u32 = 25;
 const NOBODY: i32 = 0;
 
 thread_local! {
@@ -49,6 +52,9 @@ pub struct Sprint {
 struct Streak {
     thread: i32,
     calls: u32,
+    processor: usize,
+    /// How many of the calls came on another processor than the one before.
+    hops: u32,
     since: Option<Instant>,
     not_before: Option<Instant>,
 }
@@ -69,9 +75,11 @@ impl Sprint {
         let _ = self.coach.set(None);
     }
 
-    /// Starts a sprint if `call`, which a worker has just answered, completes a streak.
+    /// Starts a sprint if `call`, which a worker has just received, completes a streak.
     pub fn consider(&self, guard: &'static Guard, call: Notification) {
-        let is_due = (self.streak.try_lock()).is_some_and(|mut streak| streak.is_due(call));
+        // The kernel has woken the worker on the caller's processor.
+        let is_due = (self.streak.try_lock())
+            .is_some_and(|mut streak| streak.is_due(call, sched_getcpu(), Instant::now));
         if is_due && let Some(coach) = self.coach.get_or_init(|| start_threads(guard).ok()) {
             let _ = coach.send(Order::Start(call.thread));
         }
@@ -106,16 +114,19 @@ impl Sprint {
 }
 
 impl Streak {
-    fn is_due(&mut self, call: Notification) -> bool {
+    fn is_due(&mut self, call: Notification, processor: usize, now: impl Fn() -> Instant) -> bool {
         if call.thread != self.thread || !calls::is_brief(call.number) {
             (self.thread, self.calls, self.since) = (call.thread, 0, None);
+            return false;
         }
+        self.hops += u32::from(std::mem::replace(&mut self.processor, processor) != processor);
         self.calls = (self.calls + 1) % PACE;
         if self.calls != 1 {
             return false;
         }
-        let now = Instant::now();
+        let (now, hops) = (now(), std::mem::take(&mut self.hops));
         self.since.replace(now).is_some_and(|then| now - then < LAP)
+            && hops >= PACE / 8
             && self.not_before.is_none_or(|rested| now >= rested)
     }
 }
@@ -174,7 +185,10 @@ fn time_laps(
     caller: i32,
 ) -> (u32, Option<Order>) {
     let (sprint, mut served) = (&guard.sprint, 0_u32);
-    while keep_beside(guard, sprinter, caller).is_ok() {
+    for _ in 0..MOST_LAPS {
+        if keep_beside(guard, sprinter, caller).is_err() {
+            break;
+        }
         sprint.serve(caller);
         let order = orders.recv_timeout(LAP).ok();
         let lap = sprint.served.swap(0, Relaxed);

@@ -34,7 +34,7 @@ impl Workers {
         Self {
             most: processors.clamp(2, MOST_THREADS),
             begun: Once::new(),
-started: AtomicUsize::new(0),
+            started: AtomicUsize::new(0),
             listening: AtomicUsize::new(0),
             resting: Mutex::new(()),
             needed: Condvar::new(),
@@ -70,7 +70,7 @@ fn work(guard: &'static Guard, number: usize) -> Result<()> {
     let _ = scheduling::join(Class::Batch);
     let workers = &guard.workers;
     workers.begun.wait();
- let is_spare = || workers.listening.load(Relaxed) >= MOST_LISTENING || guard.sprint.is_on();
+    let is_spare = || workers.listening.load(Relaxed) >= MOST_LISTENING || guard.sprint.is_on();
     let mut calls = if number == 0 { 0 } else { CALLS_BEFORE_GROWING };
     loop {
         if is_spare() {
@@ -86,8 +86,8 @@ fn work(guard: &'static Guard, number: usize) -> Result<()> {
         }
         match call {
             Ok(call) => {
-                guard.handle(call);
                 guard.sprint.consider(guard, call);
+                guard.handle(call);
             }
             Err(_) if has_no_callers(guard) => loop {
                 std::thread::park();

@@ -93,7 +93,8 @@ impl Init<'_> {
         };
         let was_killed = matches!(event, Event::Exited(KILLED));
         // Whoever closes a removed folder last waits for the disk. Here nobody waits for the guard.
-        let outstays = matches!(event, Event::Exited(_)) && self.plan.walls.namespaces.isolate_network();
+        let outstays =
+            matches!(event, Event::Exited(_)) && self.plan.walls.namespaces.isolate_network();
         let may_be_alone = self.control.send(&event, None).is_err() || was_killed;
         if may_be_alone || outstays {
             // A pipeline must not wait either.

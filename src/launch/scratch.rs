@@ -40,7 +40,7 @@ impl Scratch {
         })?;
         Ok(Self {
             _held: open_canonical(run_dir.path(), OFlags::PATH, 0).ok(),
- run_dir: run_dir.keep(),
+            run_dir: run_dir.keep(),
             stand_ins: Vec::new(),
             in_use: Vec::new(),
         })
