@@ -166,11 +166,19 @@ impl<'a> Builder<'a> {
             Reach::Read
         };
         let node = self.matcher.mark_path(&path, &[Mark::Grant(reach)]);
+        // The sandbox can put any repository in the workspace on git's index, and `git status` then obeys it.
+        let holds_it =
+            |grant: &Grant| grant.purpose == Purpose::Workspace && is_within(&path, &grant.path);
+        let scratch = || match self.grants.iter().any(holds_it) {
+            true => Mark::Enter(Zone::Dependencies),
+            false => Mark::Enter(Zone::Scratch),
+        };
         let marks: &[Mark] = match wish.purpose {
             Purpose::Workspace | Purpose::Git => &[Mark::Leave],
             Purpose::Requested if wish.writable => &[Mark::Leave],
-            Purpose::Cache | Purpose::Kernel => &[Mark::Enter(Zone::Scratch)],
-            Purpose::Temp => &[Mark::Enter(Zone::Scratch), Mark::Shelter],
+            Purpose::Kernel => &[Mark::Enter(Zone::Scratch)],
+            Purpose::Cache => &[scratch()],
+            Purpose::Temp => &[scratch(), Mark::Shelter],
             Purpose::Toolchain if !self.is_untrusted(&path) => &[Mark::Enter(Zone::Dependencies)],
             _ => &[],
         };
