@@ -28,6 +28,11 @@ pub enum Reply {
         file: OwnedFd,
         close_on_exec: bool,
     },
+    /// As `File`, but slower: the caller goes on only once the guard has closed its own copy.
+    OnlyCopy {
+        file: OwnedFd,
+        close_on_exec: bool,
+    },
     /// The call would block, so the guard tries again later.
     Later(Wait),
 }

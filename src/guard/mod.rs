@@ -181,7 +181,7 @@ impl Guard {
                 forward.accept();
             }
             self.commit_staged();
-            self.waiting.retry(self);
+            self.waiting.retry_due(self);
             if signals_checked.elapsed() >= SIGNAL_CHECK {
                 self.waiting.interrupt(self);
                 signals_checked = Instant::now();
@@ -220,7 +220,15 @@ impl Guard {
             Ok(Reply::Value(value)) => self.listener.answer(call.id, Ok(value)),
             Err(error) => self.listener.answer(call.id, Err(error)),
             Ok(Reply::Resume) => self.listener.resume(call.id),
-            Ok(Reply::Later(retry)) => return self.waiting.add(self, call, retry),
+            Ok(Reply::Later(wait)) => return self.waiting.add(self, call, wait),
+            Ok(Reply::OnlyCopy {
+                file,
+                close_on_exec,
+            }) => {
+                let number = self.listener.add_file(call.id, file.as_fd(), close_on_exec);
+                drop(file);
+                self.listener.answer(call.id, number.map(i64::from))
+            }
             Ok(Reply::File {
                 file,
                 close_on_exec,

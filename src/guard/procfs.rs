@@ -42,8 +42,6 @@ enum Kept {
 }
 
 pub struct Status {
-    pub process: i32,
-
     /// Signals that wait for this thread, and for any thread of its process, and are not blocked.
     pub signals_for_thread: u64,
     pub signals_for_process: u64,
@@ -146,8 +144,6 @@ impl Proc {
         let status = self.with(thread, Kept::Status, read_whole)?;
         let blocked = field(&status, "SigBlk", 16)?;
         Ok(Status {
-            process: field(&status, "Tgid", 10)? as i32,
-
             signals_for_thread: field(&status, "SigPnd", 16)? & !blocked,
             signals_for_process: field(&status, "ShdPnd", 16)? & !blocked,
         })

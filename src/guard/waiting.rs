@@ -7,10 +7,33 @@ use rustix::io::Errno;
 
 use super::Guard;
 use super::caller::{Outcome, Reply};
+use super::files::Identity;
 use crate::sys::listener::Notification;
 
 /// Tries the call again; `None` if it would still block.
-pub type Wait = Box<dyn FnMut(&Guard) -> Option<Outcome> + Send>;
+type Attempt = Box<dyn FnMut(&Guard) -> Option<Outcome> + Send>;
+
+/// One end of a FIFO.
+#[derive(Clone, Copy, PartialEq)]
+pub enum End {
+    Reading(Identity),
+    Writing(Identity),
+}
+
+pub struct Wait {
+    /// What must be opened for the call to finish, if that is what it waits for.
+    awaited: Option<End>,
+    attempt: Attempt,
+}
+
+/// The reply to a call that would block.
+pub fn later(
+    awaited: Option<End>,
+    attempt: impl FnMut(&Guard) -> Option<Outcome> + Send + 'static,
+) -> Outcome {
+    let attempt = Box::new(attempt);
+    Ok(Reply::Later(Wait { awaited, attempt }))
+}
 
 /// The kernel's own code for an interrupted call: it restarts or fails with EINTR, as the
 /// signal's handler asks.
@@ -24,23 +47,26 @@ const LIMIT: usize = 8192;
 struct Waiter {
     call: Notification,
     process: i32,
-    retry: Wait,
+    wait: Wait,
     since: Instant,
+    due: Instant,
 }
 
 #[derive(Default)]
 pub struct Waiting(Mutex<Vec<Waiter>>);
 
 impl Waiting {
-    pub fn add(&self, guard: &Guard, call: Notification, retry: Wait) {
+    pub fn add(&self, guard: &Guard, call: Notification, wait: Wait) {
         let mut waiters = self.0.lock();
-        match guard.proc.status(call.thread) {
-            Ok(status) if waiters.len() < LIMIT => {
+        match guard.proc.process_of(call.thread) {
+            Ok(process) if waiters.len() < LIMIT => {
+                let now = Instant::now();
                 waiters.push(Waiter {
                     call,
-                    process: status.process,
-                    retry,
-                    since: Instant::now(),
+                    process,
+                    wait,
+                    since: now,
+                    due: now,
                 });
                 guard.wake();
             }
@@ -48,21 +74,36 @@ impl Waiting {
         }
     }
 
-    /// How long until the next attempt is due: soon for a new waiter, rarely for old ones.
+    /// How long until the next attempt is due.
     pub fn pause(&self) -> Option<Duration> {
-        let youngest = self.0.lock().last()?.since.elapsed();
-        Some((youngest / 4).clamp(SHORTEST_PAUSE, LONGEST_PAUSE))
+        let due = self.0.lock().iter().map(|waiter| waiter.due).min()?;
+        Some(due.duration_since(Instant::now()).max(SHORTEST_PAUSE))
     }
 
-    /// Answers the calls that can now finish.
-    pub fn retry(&self, guard: &Guard) {
+    pub fn retry_due(&self, guard: &Guard) {
+        let now = Instant::now();
+        self.retry(guard, |waiter| waiter.due <= now);
+    }
+
+    pub fn retry_awaiting(&self, guard: &Guard, opened: End) {
+        self.retry(guard, |waiter| waiter.wait.awaited == Some(opened));
+    }
+
+    /// Answers those of the chosen calls that can now finish.
+    fn retry(&self, guard: &Guard, is_chosen: impl Fn(&Waiter) -> bool) {
         self.0.lock().retain_mut(|waiter| {
+            if !is_chosen(waiter) {
+                return true;
+            }
+            // Soon again for a new waiter, and rarely for an old one.
+            let now = Instant::now();
+            waiter.due = now + ((now - waiter.since) / 4).min(LONGEST_PAUSE);
             // Opening a FIFO for a caller that has died would wake its peer for nothing.
             if !guard.listener.is_waiting(waiter.call.id) {
                 return false;
             }
-            match (waiter.retry)(guard) {
-                Some(Ok(Reply::Later(next))) => waiter.retry = next,
+            match (waiter.wait.attempt)(guard) {
+                Some(Ok(Reply::Later(next))) => waiter.wait = next,
                 Some(outcome) => {
                     guard.reply(waiter.call, outcome);
                     return false;

@@ -7,47 +7,61 @@ use rustix::fs::OFlags;
 use rustix::io::Errno;
 use rustix::pipe::{PipeFlags, SpliceFlags, pipe_with, tee};
 
+use super::Identity;
 use super::locate::Found;
 use super::open::Opening;
 use crate::guard::caller::{Outcome, Reply};
+use crate::guard::waiting::{End, later};
 use crate::guard::{Guard, Result};
 
 /// What statfs(2) says of an anonymous pipe, whose opens never wait.
 const PIPE_FILE_SYSTEM: u32 = 0x5049_5045;
 
 pub fn open(guard: &Guard, found: &Found, opening: Opening) -> Outcome {
-    // A copy that the guard still has of a closed end would pass for a peer.
-    guard.await_handovers();
+    let fifo = found.facts.identity;
     match guard.proc.reopen(found.file(), opening.careful()) {
         Err(Errno::NXIO) if !opening.flags.contains(OFlags::NONBLOCK) => {
             let pinned = rustix::io::fcntl_dupfd_cloexec(found.file(), 0)?;
-            Ok(Reply::Later(Box::new(move |guard| {
+            later(Some(End::Reading(fifo)), move |guard| {
                 match guard.proc.reopen(pinned.as_fd(), opening.careful()) {
                     Err(Errno::NXIO) => None,
-                    file => Some(file.and_then(|file| opening.finish(file))),
+                    file => Some(file.and_then(|file| finish(file, opening))),
                 }
-            })))
+            })
         }
-        file => opened(guard, file?, opening),
+        file => opened(guard, file?, fifo, opening),
     }
 }
 
 /// Finishes an open that succeeded without blocking. A reader may still have to wait for a writer.
-pub fn opened(guard: &Guard, file: OwnedFd, opening: Opening) -> Outcome {
+pub fn opened(guard: &Guard, file: OwnedFd, fifo: Identity, opening: Opening) -> Outcome {
     // The other end may be waiting, and must count as open by the time this call returns.
-    guard.waiting.retry(guard);
-    guard.await_handovers();
+    if opening.reads() {
+        guard.waiting.retry_awaiting(guard, End::Reading(fifo));
+    }
+    if opening.writes() {
+        guard.waiting.retry_awaiting(guard, End::Writing(fifo));
+    }
     let waits = !opening.flags.intersects(OFlags::ACCMODE | OFlags::NONBLOCK)
         && rustix::fs::fstatfs(&file)?.f_type as u32 != PIPE_FILE_SYSTEM;
     if !waits || has_had_writer(&file)? {
-        return opening.finish(file);
+        return finish(file, opening);
     }
     let mut reader = Some(file);
-    Ok(Reply::Later(Box::new(move |_| {
+    later(Some(End::Writing(fifo)), move |_| {
         reader
             .take_if(|file| has_had_writer(file) != Ok(false))
-            .map(|file| opening.finish(file))
-    })))
+            .map(|file| finish(file, opening))
+    })
+}
+
+/// A copy that the guard still had of a closed end would pass for a peer.
+fn finish(file: OwnedFd, opening: Opening) -> Outcome {
+    rustix::fs::fcntl_setfl(&file, opening.flags)?;
+    Ok(Reply::OnlyCopy {
+        file,
+        close_on_exec: opening.flags.contains(OFlags::CLOEXEC),
+    })
 }
 
 fn has_had_writer(reader: &OwnedFd) -> Result<bool> {

@@ -152,7 +152,7 @@ fn read_plain(caller: &Caller, path: &Path, opening: Opening) -> Result<Option<R
     if !opening.flags.contains(OFlags::DIRECTORY) {
         let facts = Facts::of(&file)?;
         if facts.kind == FileType::Fifo {
-            return fifo::opened(guard, file, opening).map(Some);
+            return fifo::opened(guard, file, facts.identity, opening).map(Some);
         }
         check_content(caller, path, &file, &facts, Kind::Read)?;
     }

@@ -12,8 +12,9 @@ use rustix::net::{self, AddressFamily, SocketType, sockopt};
 use super::servers::{Holder, Server};
 use super::{inode, is_blocking, is_ready, without_blocking};
 use crate::gate::{self, destination};
-use crate::guard::caller::{Caller, DONE, Outcome, Reply};
+use crate::guard::caller::{Caller, DONE, Outcome};
 use crate::guard::channel::{Notice, Request};
+use crate::guard::waiting::later;
 use crate::guard::{Guard, Result};
 use crate::sys::{self, from_io, from_nix};
 
@@ -168,7 +169,7 @@ fn connect_in_namespace(guard: &Guard, socket: OwnedFd, to: SocketAddr) -> Outco
         }
         Some(result.and(DONE))
     };
-    attempt(guard).unwrap_or_else(|| Ok(Reply::Later(Box::new(attempt))))
+    attempt(guard).unwrap_or_else(|| later(None, attempt))
 }
 
 impl Door {

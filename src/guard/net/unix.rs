@@ -15,11 +15,12 @@ use rustix::net::{
 use super::bound::Key;
 use super::{is_blocking, without_blocking};
 use crate::denial::{Cause, Kind};
-use crate::guard::caller::{Caller, DONE, Name, Outcome, Reply};
+use crate::guard::caller::{Caller, DONE, Name, Outcome};
 use crate::guard::channel::Request;
 use crate::guard::files::entries::{judge_new, locate_new};
 use crate::guard::files::locate::{Follow, Place, locate};
 use crate::guard::files::{Facts, open_parent};
+use crate::guard::waiting::later;
 use crate::guard::{Guard, Result};
 use crate::pinned::{open_canonical, path_of};
 use crate::sys;
@@ -213,7 +214,7 @@ fn finish(
             Some(DONE)
         }
     };
-    attempt(guard).unwrap_or_else(|| Ok(Reply::Later(Box::new(attempt))))
+    attempt(guard).unwrap_or_else(|| later(None, attempt))
 }
 
 /// The names are the host's too, and one passes to whoever binds it next: so each attempt is
