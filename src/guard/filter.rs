@@ -7,7 +7,7 @@ use libc::{
     sock_filter,
 };
 
-use super::calls::{self, Action, Row, Test};
+use super::calls::{self, Action, Row};
 
 #[cfg(target_arch = "x86_64")]
 const NATIVE_ARCH: u32 = 0xc000_003e;
@@ -19,109 +19,150 @@ const NUMBER: u32 = 0;
 const ARCH: u32 = 4;
 const ARGUMENTS: u32 = 16;
 
+/// A conditional jump skips at most 255 instructions. Some are left for the long jumps before it.
+const REACH: usize = 250;
+
 /// The filter for `rows`, which are sorted by number. The first row that applies wins.
+///
+/// Every launch waits for the kernel to compile it, so it is kept short.
 pub fn compile(rows: &[Row]) -> Vec<sock_filter> {
-    let mut program = vec![
-        load(ARCH),
-        branch(BPF_JEQ, NATIVE_ARCH, 1, 0),
-        finish(libc::SECCOMP_RET_KILL_PROCESS),
-        load(NUMBER),
-        // Also catches x32, whose numbers have bit 30 set. -1 is how a tracer skips a call.
-        branch(BPF_JGE, calls::FIRST_UNREVIEWED, 0, 1),
-        finish(libc::SECCOMP_RET_ERRNO | libc::ENOSYS as u32),
-    ];
-    let calls: Vec<_> = rows.chunk_by(|a, b| a.number == b.number).collect();
-    program.extend(search(&calls));
-    program
+    let mut code = Assembler::default();
+    let search = code.search(&ranges(rows));
+    code.fall_into(search);
+    let native = code.load(NUMBER);
+    let foreign = code.finish(libc::SECCOMP_RET_KILL_PROCESS);
+    code.branch(BPF_JEQ, NATIVE_ARCH, native, foreign);
+    code.load(ARCH);
+    code.0.reverse();
+    code.0
 }
 
-/// A binary search: the kernel runs the filter for every number as it installs it.
-fn search(calls: &[&[Row]]) -> Vec<sock_filter> {
-    if calls.len() > 8 {
-        let (low, high) = calls.split_at(calls.len() / 2);
-        let low = search(low);
-        let mut code = vec![
-            branch(BPF_JGE, high[0][0].number as u32, 0, 1),
-            instruction(BPF_JMP | BPF_JA, low.len() as u32),
-        ];
-        code.extend(low);
-        code.extend(search(high));
-        return code;
-    }
-    let mut code = Vec::new();
-    for rows in calls {
-        let mut body: Vec<_> = rows.iter().flat_map(row).collect();
-        if rows.last().is_some_and(|last| !last.tests.is_empty()) {
-            body.push(finish(libc::SECCOMP_RET_ALLOW));
+/// What becomes of the calls from some number up to the next range's.
+#[derive(Clone, Copy)]
+enum Fate<'a> {
+    Always(u32),
+    Depends(&'a [Row]),
+}
+
+fn ranges(rows: &[Row]) -> Vec<(u32, Fate<'_>)> {
+    let allowed = Fate::Always(libc::SECCOMP_RET_ALLOW);
+    let mut ranges = vec![(0, allowed)];
+    let mut begin = |number, fate| {
+        ranges.pop_if(|(start, _)| *start == number);
+        match (ranges.last(), fate) {
+            (Some(&(_, Fate::Always(before))), Fate::Always(now)) if before == now => {}
+            _ => ranges.push((number, fate)),
         }
-        code.push(branch(BPF_JEQ, rows[0].number as u32, 0, distance(&body)));
-        code.extend(body);
+    };
+    for rows in rows.chunk_by(|a, b| a.number == b.number) {
+        let (first, number) = (&rows[0], rows[0].number as u32);
+        match first.tests.is_empty() {
+            true => begin(number, Fate::Always(verdict(first.action))),
+            false => begin(number, Fate::Depends(rows)),
+        }
+        begin(number + 1, allowed);
     }
-    code.push(finish(libc::SECCOMP_RET_ALLOW));
-    code
+    // Also catches x32, whose numbers have bit 30 set. -1 is how a tracer skips a call.
+    let missing = verdict(Action::Fail(libc::ENOSYS));
+    begin(calls::FIRST_UNREVIEWED, Fate::Always(missing));
+    ranges
 }
 
-/// Returns the row's action if all its tests hold, and falls through otherwise.
-fn row(row: &Row) -> Vec<sock_filter> {
-    let mut code = vec![finish(match row.action {
+fn verdict(action: Action) -> u32 {
+    match action {
         Action::Fail(errno) => libc::SECCOMP_RET_ERRNO | errno as u32,
         Action::Trap(_) => libc::SECCOMP_RET_USER_NOTIF,
-    })];
-    for &Test {
-        argument,
-        mask,
-        value,
-        equal,
-    } in row.tests.iter().rev()
-    {
-        let skip = distance(&code);
-        let (if_equal, otherwise) = if equal { (0, skip) } else { (skip, 0) };
-        // Only the low half is tested: the kernel ignores the rest of an `int` argument.
-        let mut test = vec![load(ARGUMENTS + 8 * argument)];
-        if mask != u32::MAX {
-            test.push(instruction(BPF_ALU | BPF_AND | BPF_K, mask));
+    }
+}
+
+/// Writes a program from its end to its start, so that each jump's target is known already.
+#[derive(Default)]
+struct Assembler(Vec<sock_filter>);
+
+/// How many instructions come after the one that is meant.
+type Label = usize;
+
+impl Assembler {
+    /// A binary search for the range of the number that is loaded.
+    fn search(&mut self, ranges: &[(u32, Fate)]) -> Label {
+        match *ranges {
+            [(_, Fate::Always(verdict))] => self.finish(verdict),
+            [(_, Fate::Depends(rows))] => {
+                let allowed = self.finish(libc::SECCOMP_RET_ALLOW);
+                (rows.iter()).rfold(allowed, |next, row| self.row(row, next))
+            }
+            _ => {
+                let (low, high) = ranges.split_at(ranges.len() / 2);
+                let (above, below) = (self.search(high), self.search(low));
+                self.branch(BPF_JGE, high[0].0, above, below)
+            }
         }
-        test.push(branch(BPF_JEQ, value, if_equal, otherwise));
-        code.splice(0..0, test);
     }
-    code
-}
 
-fn distance(code: &[sock_filter]) -> u8 {
-    code.len()
-        .try_into()
-        .expect("one call's rows fit a short jump")
-}
-
-fn instruction(code: u32, k: u32) -> sock_filter {
-    sock_filter {
-        code: code as u16,
-        jt: 0,
-        jf: 0,
-        k,
+    /// Returns the row's action if all its tests hold, and goes to `next` otherwise.
+    fn row(&mut self, row: &Row, next: Label) -> Label {
+        let taken = self.finish(verdict(row.action));
+        row.tests.iter().rfold(taken, |rest, test| {
+            let (equal, unequal) = if test.equal {
+                (rest, next)
+            } else {
+                (next, rest)
+            };
+            self.branch(BPF_JEQ, test.value, equal, unequal);
+            if test.mask != u32::MAX {
+                self.emit(BPF_ALU | BPF_AND | BPF_K, test.mask, [0, 0]);
+            }
+            // Only the low half is tested: the kernel ignores the rest of an `int` argument.
+            self.load(ARGUMENTS + 8 * test.argument)
+        })
     }
-}
 
-fn load(offset: u32) -> sock_filter {
-    instruction(BPF_LD | BPF_W | BPF_ABS, offset)
-}
+    fn load(&mut self, offset: u32) -> Label {
+        self.emit(BPF_LD | BPF_W | BPF_ABS, offset, [0, 0])
+    }
 
-fn finish(action: u32) -> sock_filter {
-    instruction(BPF_RET | BPF_K, action)
-}
+    fn finish(&mut self, verdict: u32) -> Label {
+        let code = BPF_RET | BPF_K;
+        let known =
+            (self.0.iter()).rposition(|known| (known.code.into(), known.k) == (code, verdict));
+        known
+            .filter(|&label| self.distance(label) < REACH / 2)
+            .unwrap_or_else(|| self.emit(code, verdict, [0, 0]))
+    }
 
-fn branch(comparison: u32, k: u32, jt: u8, jf: u8) -> sock_filter {
-    sock_filter {
-        jt,
-        jf,
-        ..instruction(BPF_JMP | comparison | BPF_K, k)
+    fn branch(&mut self, comparison: u32, k: u32, taken: Label, otherwise: Label) -> Label {
+        let targets = [taken, otherwise].map(|label| match self.distance(label) {
+            ..REACH => label,
+            _ => self.fall_into(label),
+        });
+        let skips = targets.map(|label| self.distance(label) as u8);
+        self.emit(BPF_JMP | comparison | BPF_K, k, skips)
+    }
+
+    /// Has the instruction that is written next lead to `target`.
+    fn fall_into(&mut self, target: Label) -> Label {
+        match self.distance(target) {
+            0 => target,
+            distance => self.emit(BPF_JMP | BPF_JA, distance as u32, [0, 0]),
+        }
+    }
+
+    fn distance(&self, target: Label) -> usize {
+        self.0.len() - 1 - target
+    }
+
+    fn emit(&mut self, code: u32, k: u32, [jt, jf]: [u8; 2]) -> Label {
+        let code = code as u16;
+        self.0.push(sock_filter { code, jt, jf, k });
+        self.0.len() - 1
     }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::guard::Walls;
+    use crate::guard::calls::Test;
+    use crate::guard::{Namespaces, Walls};
 
     fn interpret(program: &[sock_filter], arch: u32, number: u32, arguments: [u32; 6]) -> u32 {
         let (mut accumulator, mut next) = (0, 0);
@@ -150,13 +191,14 @@ mod tests {
     #[test]
     fn the_filter_does_what_the_table_says() {
         let mut random = fastrand::Rng::with_seed(1);
-        for walls in [
-            Walls::default(),
-            Walls {
-                guard: true,
-                ..Walls::default()
-            },
-        ] {
+        for variant in 0..48 {
+            let walls = Walls {
+                guard: variant & 1 != 0,
+                scoped_signals: variant & 2 != 0,
+                scoped_sockets: variant & 4 != 0,
+                borrows_sockets: variant & 8 != 0,
+                namespaces: [Namespaces::None, Namespaces::Network, Namespaces::All][variant / 16],
+            };
             let rows = calls::table(&walls);
             let program = compile(&rows);
             let tests = rows.iter().flat_map(|row| &row.tests);
@@ -166,7 +208,11 @@ mod tests {
                     .iter()
                     .filter(|row| row.number == i64::from(number))
                     .collect();
-                for _ in 0..if own.is_empty() { 1 } else { 500 } {
+                for _ in 0..if own.iter().all(|row| row.tests.is_empty()) {
+                    1
+                } else {
+                    500
+                } {
                     let arguments = [(); 6].map(|()| values[random.usize(..values.len())]);
                     let holds = |test: &Test| {
                         (arguments[test.argument as usize] & test.mask == test.value) == test.equal

@@ -30,7 +30,7 @@ const LAP: Duration = Duration::from_millis(4);
 const WORTHWHILE: u32 = 256;
 const LONGEST_BREAK: Duration = Duration::from_secs(2);
 /// Then the caller must show again that there is an idle processor.
-const MOST_LAPS: u32 = 25;
+const MOST_LAPS: u32 = 50;
 const NOBODY: i32 = 0;
 
 thread_local! {

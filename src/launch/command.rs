@@ -10,9 +10,10 @@ use nix::sys::prctl;
 use nix::sys::signal::{SigSet, Signal};
 use rustix::io::Errno;
 
+use super::FAILED;
 use super::init::Failure;
-use super::plan::Plan;
-use super::{FAILED, landlock};
+use super::landlock::CommandLayer;
+use super::plan::{Plan, Prepared};
 use crate::guard::channel::Channel;
 use crate::sys;
 use crate::text::say;
@@ -21,22 +22,20 @@ use crate::text::say;
 /// The seccomp listener takes the place of `listener_slot`, in a table shared with the guard.
 pub fn start(
     plan: &Plan,
-    filter: &[libc::sock_filter],
+    prepared: &Prepared,
+    layer: Option<&CommandLayer>,
     mask: SigSet,
     listener_slot: &mut OwnedFd,
     guard: &Channel,
 ) -> u8 {
-    let confined = confine(plan, filter, listener_slot);
+    let confined = confine(plan, &prepared.filter, layer, listener_slot);
     if guard.send(&confined, None).is_err() || confined.is_err() || guard.receive::<()>().is_err() {
         return FAILED;
     }
-    let Ok(environment) = plan.environment() else {
-        return FAILED;
-    };
     // Rust's runtime ignores SIGPIPE, and that would be inherited.
     let Err(error) = sys::process::restore_default(Signal::SIGPIPE)
         .and_then(|()| mask.thread_set_mask())
-        .and_then(|()| nix::unistd::execvpe(&plan.program, &plan.arguments, &environment));
+        .and_then(|()| nix::unistd::execvpe(&plan.program, &plan.arguments, &prepared.environment));
     report_exec_failure(
         OsStr::from_bytes(plan.arguments[0].as_bytes()),
         &error.into(),
@@ -46,12 +45,13 @@ pub fn start(
 fn confine(
     plan: &Plan,
     filter: &[libc::sock_filter],
+    layer: Option<&CommandLayer>,
     listener_slot: &mut OwnedFd,
 ) -> Result<(), Failure> {
     prctl::set_pdeathsig(Signal::SIGKILL).context("cannot tie the command to the guard")?;
     if plan.walls.guard {
-        plan.landlock
-            .map(landlock::confine_command)
+        layer
+            .map(CommandLayer::enter)
             .transpose()
             .context("cannot confine the command with Landlock")?;
         sys::listener::install_trapping_filter(filter, listener_slot)

@@ -16,12 +16,12 @@ use serde::{Deserialize, Serialize};
 
 use super::job::Job;
 use super::namespaces::{self, Outside, Refusal};
-use super::plan::Plan;
+use super::plan::{Plan, Prepared};
 use super::{FAILED, command, landlock, privileges, scratch, tree};
 use crate::guard::channel::Channel;
 use crate::guard::files::held::Streams;
 use crate::guard::procfs::Proc;
-use crate::guard::{Brief, Guard, calls, filter};
+use crate::guard::{Brief, Guard};
 use crate::sys;
 use crate::text::say;
 
@@ -62,6 +62,7 @@ impl From<anyhow::Error> for Failure {
 
 pub struct Init<'a> {
     pub plan: &'a Plan,
+    pub prepared: &'a Prepared,
     pub job: &'a Job,
     pub outside: Outside,
     pub announce: bool,
@@ -131,8 +132,13 @@ impl Init<'_> {
 
     fn start_command(&self, requests: Channel) -> Result<Running, Failure> {
         let plan = self.plan;
-        let rows = calls::table(&plan.walls);
-        let filter = filter::compile(&rows);
+        let layer = plan
+            .landlock
+            .filter(|_| plan.walls.guard)
+            .map(landlock::command_layer);
+        let layer = layer
+            .transpose()
+            .context("cannot prepare the command's Landlock layer")?;
         let (ours, theirs) = Channel::pair().context("cannot make a socket pair")?;
         let mut listener = ours
             .as_fd()
@@ -141,7 +147,8 @@ impl Init<'_> {
         let start = || {
             command::start(
                 plan,
-                &filter,
+                self.prepared,
+                layer.as_ref(),
                 self.job.inherited_mask,
                 &mut listener,
                 &theirs,
@@ -156,7 +163,7 @@ impl Init<'_> {
         let guard = plan
             .walls
             .guard
-            .then(|| Guard::new(brief, &rows, listener, requests));
+            .then(|| Guard::new(brief, &self.prepared.rows, listener, requests));
         let guard = guard.transpose().context("cannot prepare the guard")?;
         stand_apart().context("cannot detach the guard")?;
         self.await_confinement(command, &ours)?;
@@ -181,7 +188,10 @@ impl Init<'_> {
             walls: self.plan.walls,
             run_dir: self.plan.run_dir.clone(),
             search_path: self.plan.search_path.clone(),
-            launch_terminal: Proc::open()?.lineage(Pid::this().as_raw())?.terminal,
+            launch_terminal: match self.job.has_terminal() {
+                true => Proc::open()?.lineage(Pid::this().as_raw())?.terminal,
+                false => 0,
+            },
             streams: Streams::of([stdio::stdin(), stdio::stdout(), stdio::stderr()]),
         })
     }

@@ -110,6 +110,10 @@ impl Job {
         }
     }
 
+    pub fn has_terminal(&self) -> bool {
+        self.terminal.is_some()
+    }
+
     pub fn is_in_foreground(&self) -> bool {
         self.foreground() == Some(getpgrp())
     }

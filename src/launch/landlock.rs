@@ -54,7 +54,16 @@ pub fn lay_floor(features: Landlock, trees: &[Tree]) -> Result<()> {
 
 /// Leaves the command only what execve(2) needs. All else it must get from the guard, so a call
 /// that the filter has missed fails.
-pub fn confine_command(features: Landlock) -> Result<()> {
+pub struct CommandLayer(RulesetCreated);
+
+impl CommandLayer {
+    pub fn enter(&self) -> Result<()> {
+        self.0.try_clone()?.restrict_self()?;
+        Ok(())
+    }
+}
+
+pub fn command_layer(features: Landlock) -> Result<CommandLayer> {
     let mut ruleset = strict_ruleset().handle_access(file_rights(features))?;
     if features.tcp {
         ruleset = ruleset.handle_access(AccessNet::BindTcp | AccessNet::ConnectTcp)?;
@@ -68,8 +77,7 @@ pub fn confine_command(features: Landlock) -> Result<()> {
         Path::new("/"),
         AccessFs::Execute | AccessFs::ReadFile,
     )?;
-    layer.restrict_self()?;
-    Ok(())
+    Ok(CommandLayer(layer))
 }
 
 fn grant_path(ruleset: &mut RulesetCreated, path: &Path, rights: BitFlags<AccessFs>) -> Result<()> {

@@ -10,7 +10,8 @@ use anyhow::{Context, Result, bail};
 
 use super::host::{Host, Landlock};
 use crate::environment::Environment;
-use crate::guard::{Namespaces, Walls};
+use crate::guard::calls::{self, Row};
+use crate::guard::{Namespaces, Walls, filter};
 use crate::journal::Journal;
 use crate::policy::Policy;
 use crate::{claude, gate};
@@ -31,6 +32,15 @@ pub struct Plan {
     /// What `--best-effort` has given up. Said even with `--quiet`.
     pub warnings: Vec<String>,
     pub notes: Vec<String>,
+}
+
+/// What the guard and the command need of a plan. It is made before they are forked, since after
+/// that each page that they write to is copied first.
+pub struct Prepared {
+    pub rows: Vec<Row>,
+    pub filter: Vec<libc::sock_filter>,
+    /// The command's, as execve(2) takes it.
+    pub environment: Vec<CString>,
 }
 
 impl Plan {
@@ -145,13 +155,17 @@ impl Plan {
         Ok(())
     }
 
-    /// The command's environment, as execve(2) takes it.
-    pub fn environment(&self) -> Result<Vec<CString>> {
+    pub fn prepare(&self) -> Result<Prepared> {
+        let rows = calls::table(&self.walls);
         let pairs = self
             .variables
             .iter()
             .map(|(name, value)| [name.as_os_str(), value].join("=".as_ref()));
-        pairs.map(c_string).collect()
+        Ok(Prepared {
+            filter: filter::compile(&rows),
+            rows,
+            environment: pairs.map(c_string).collect::<Result<_>>()?,
+        })
     }
 
     pub fn launch_line(&self) -> String {

@@ -232,9 +232,8 @@ fn commit(path: &Path, content: &Content) -> Result<()> {
 /// Offers to save the rules that were approved with "don't ask again". The sandbox could have
 /// made them up, so each needs the user's yes, given out here.
 pub fn offer_rules(rules: &[(PathBuf, String)], can_ask: bool) {
-    let terminal = File::open("/dev/tty")
-        .ok()
-        .filter(|_| can_ask && std::io::stderr().is_terminal());
+    let asks = !rules.is_empty() && can_ask && std::io::stderr().is_terminal();
+    let terminal = asks.then(|| File::open("/dev/tty").ok()).flatten();
     // A folder on the way may have become a symlink since, to the user's own settings for one.
     for (path, rule) in rules.iter().filter(|(path, _)| real_path(path) == *path) {
         let rule_in_file = format!(

@@ -78,6 +78,7 @@ fn start(
             (Channel::pair()?, Channel::pair()?);
         let init = Init {
             plan,
+            prepared: &plan.prepare()?,
             job,
             outside: Outside::current(),
             announce,
