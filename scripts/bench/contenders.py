@@ -11,6 +11,7 @@ from stage import Failed, Stage, Unavailable, Words, require
 PERMBOX = ("permbox", "permbox-docker")
 PEERS = ("bubblewrap", "sandlock", "srt", "codex")
 ALL = ("bare", *PERMBOX, *PEERS)
+TRAP = "trap"
 DENIED = (".env", ".env.*", "**/*.pem")
 
 
@@ -33,6 +34,8 @@ def host(contender: str) -> Words:
 def launcher(stage: Stage, contender: str, job: Job) -> Words:
     if contender == "bare":
         return []
+    if contender == TRAP:
+        return ["trap-opens"]
     if contender in PERMBOX:
         hosts = ["--allow-host", f"127.0.0.1:{job.port}"] if job.port else []
         return [stage.bin / "permbox", "run", *hosts, "--"]
@@ -122,7 +125,7 @@ def check_policy(stage: Stage, contender: str, project: Path) -> None:
     secrets = ".env .env.local certs/server.pem" if has_globs else ".env"
     script = f"cat README.md {secrets}; true"
     output = run(stage, contender, Job(project, ["sh", "-c", script]))
-    if "readable" not in output or ("canary" in output) != (contender == "bare"):
+    if "readable" not in output or ("canary" in output) != (contender in ("bare", TRAP)):
         raise Failed(f"the policy is not in force: {output}")
 
 

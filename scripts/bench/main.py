@@ -1,6 +1,7 @@
 """Measures permbox beside the bare machine and other sandboxes, and prints a table.
 
 `permbox-docker` is permbox under a filter like Docker's, where it has no namespaces.
+`trap` is no sandbox: it traps the opens of files and lets each go on unread, the least that a guard can cost.
 Exits 1 if work failed bare or in permbox. A missed target or a failing peer is only shown.
 """
 
@@ -15,12 +16,13 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 
 import projects
-from contenders import ALL, PEERS, PERMBOX, check_policy, has_namespaces
+from contenders import ALL, PEERS, PERMBOX, TRAP, check_policy, has_namespaces
 from results import as_json, as_markdown, cell, measure
 from rows import ROWS
 from stage import REPOSITORY, Failed, Stage, Unavailable, set_up
 
 QUICK_ROUNDS = 3
+EVERYONE = (*ALL, TRAP)
 
 
 def list_of(choices: Sequence[str]) -> Callable[[str], list[str]]:
@@ -38,7 +40,7 @@ def parse_options() -> argparse.Namespace:
     cache = Path("/var/cache") if os.geteuid() == 0 else Path.home() / ".cache"
     # fmt: off
     add("--rows", type=list_of(names), metavar="A,B", help=f"of {', '.join(names)}")
-    add("--contenders", type=list_of(ALL), metavar="A,B", help=f"of {', '.join(ALL)}")
+    add("--contenders", type=list_of(EVERYONE), metavar="A,B", help=f"of {', '.join(EVERYONE)}")
     add("--rounds", type=int, metavar="N", help="samples of each figure (default: set for each row)")
     add("--quick", action="store_true", help="inputs 1/20 of the size, no downloads, no peer but bubblewrap")
     add("--json", action="store_true", help="print JSON, with every sample")
@@ -54,20 +56,17 @@ def parse_options() -> argparse.Namespace:
     return parser.parse_args()
 
 
-def build(*arguments: str, flags: str = "") -> Path:
-    print(f"cargo build {' '.join(arguments)}", file=sys.stderr)
-    variables = (
-        [f"RUSTFLAGS={os.environ.get('RUSTFLAGS', '')} {flags}"] if flags else []
-    )
+def build_example(name: str) -> Path:
+    print(f"building the example {name}", file=sys.stderr)
     cargo = ["cargo", "build", "--locked", "--message-format=json-render-diagnostics"]
-    output = set_up("env", *variables, *cargo, *arguments, cwd=REPOSITORY)
+    output = set_up(*cargo, "--example", name)
     built = (json.loads(line).get("executable") for line in output.splitlines())
     return Path([path for path in built if path][-1])
 
 
 def build_static_release() -> Path:
-    target = set_up("rustc", "--print", "host-tuple")
-    return build("--release", "--target", target, flags="-C target-feature=+crt-static")
+    print("building the static release", file=sys.stderr)
+    return Path(set_up(REPOSITORY / "scripts/build-static"))
 
 
 def make_stage(options: argparse.Namespace, contenders: Sequence[str]) -> Stage:
@@ -79,7 +78,7 @@ def make_stage(options: argparse.Namespace, contenders: Sequence[str]) -> Stage:
     stage = Stage(options.work.resolve(), user, peers, options.claude, options.quick)
     programs = {"permbox": options.binary or build_static_release()}
     if "permbox-docker" in contenders:
-        programs["like-docker"] = options.like_docker or build("--example=like-docker")
+        programs["like-docker"] = options.like_docker or build_example("like-docker")
     stage.prepare(programs)
     return stage
 
@@ -110,7 +109,7 @@ def describe_machine() -> str:
 
 
 def benchmark(options: argparse.Namespace) -> bool:
-    usual = ("bare", *PERMBOX, "bubblewrap") if options.quick else ALL
+    usual = ("bare", *PERMBOX, "bubblewrap", TRAP) if options.quick else EVERYONE
     names = options.rows or [r.name for r in ROWS if r.in_quick or not options.quick]
     notes = [describe_machine()]
     notes += ["Quick run: counts of files are 1/20 of those shown."] * options.quick

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import partial
 
 import workloads
-from contenders import ALL, PERMBOX
+from contenders import ALL, PERMBOX, TRAP
 from stage import Stage
 
 
@@ -65,13 +65,15 @@ ROWS = (
     Launch("launch", "Launch, empty project", "ms", workloads.launch, 201),
     Launch("launch-huge", "Launch, 500,000 files", "ms", partial(workloads.launch, files=500_000), 201),
     Row("open", "Open and close", "µs", partial(workloads.opens, mode="open"), 7,
-        faster(3, "sandlock"), faster(5, "sandlock")),
+        faster(3, "sandlock"), faster(5, "sandlock"), (*ALL, TRAP)),
     Row("ripgrep", "ripgrep, 50,000 files", "ms", workloads.ripgrep, 7,
         both(times(3, "bare"), faster(3, "sandlock")), both(times(1.5, "bare"), faster(5, "sandlock"))),
     Everyday("cargo", "`cargo build`", "ms", workloads.cargo_build, 3, in_quick=False),
     Everyday("cpp", "C++ compile", "ms", workloads.cpp, 5),
     Everyday("pytest", "pytest", "ms", workloads.pytest, 5, in_quick=False),
-    Everyday("git-status", "`git status`, 50,000 files", "ms", workloads.git_status, 15),
+    Everyday("git-status", "`git status`, 50,000 files", "ms", workloads.git_status, 15, contenders=(*ALL, TRAP)),
+    Row("git-status-busy", "The same, beside a busy loop on each core", "ms", workloads.git_status_when_busy, 9,
+        contenders=("bare", *PERMBOX)),
     Everyday("claude", "Scripted Claude Code run", "ms", workloads.claude, 7,
              contenders=WITHOUT_PROXY, in_quick=False),
     Writing("npm-ci", "`npm ci`, warm cache", "ms", workloads.npm_ci, 3, in_quick=False),

@@ -43,6 +43,13 @@ def set_up(*command: str | Path, cwd: Path = REPOSITORY) -> str:
     return done.stdout.strip()
 
 
+def evict(program: Path) -> None:
+    """A program that was just written is cached in larger pieces, and starts sooner than an installed one."""
+    with program.open("rb") as file:
+        os.fsync(file)
+        os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+
+
 @dataclass(frozen=True)
 class Stage:
     folder: Path
@@ -74,7 +81,8 @@ class Stage:
         self.hand_over(self.home, self.home / ".codex")
         for name, program in programs.items():
             set_up("install", program.resolve(), self.bin / name)
-        for name in ("probe", "traffic"):
+            evict(self.bin / name)
+        for name in ("probe", "traffic", "trap-opens"):
             set_up("cc", "-O2", "-o", self.bin / name, SOURCES / f"{name}.c")
 
     def hand_over(self, *paths: Path, recursive: bool = False) -> None:

@@ -6,7 +6,7 @@ import re
 import threading
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
 
@@ -80,6 +80,15 @@ def git_status(stage: Stage) -> Workload:
     job = Job(projects.tree(stage, stage.size(50_000)), ["git", "status", "--short"])
     (job.project / "README.md").write_text("readable, and edited\n")
     yield lambda contender: timed(stage, contender, job, "^ M README.md")
+
+
+def git_status_when_busy(stage: Stage) -> Workload:
+    with ExitStack() as stack:
+        sample = stack.enter_context(contextmanager(git_status)(stage))
+        for _ in os.sched_getaffinity(0):
+            loop = ["sh", "-c", "while :; do :; done"]
+            stack.enter_context(stage.start(loop, stage.home))
+        yield sample
 
 
 def tar(stage: Stage) -> Workload:
