@@ -20,5 +20,7 @@ pub struct Args {
 }
 
 pub fn run(args: Args, environment: &Environment) -> Result<ExitCode> {
-    launch::run(environment, args.options.into_config(), &args.command).map(ExitCode::from)
+    let status = launch::run(environment, args.options.into_config(), &args.command)?;
+    // Nothing is left to do but free memory, and the user is waiting.
+    std::process::exit(status.into())
 }

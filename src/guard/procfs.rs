@@ -9,18 +9,20 @@ use rustix::buffer::spare_capacity;
 use rustix::fs::{self, AtFlags, Mode, OFlags};
 use rustix::io::Errno;
 use rustix::path::{Arg, DecInt};
+use rustix::process::{Resource, getrlimit};
 
 use super::Result;
 use super::caller::PATH_MAX;
 
-/// How many threads' entries are kept open.
-const RECENT: usize = 32;
+/// How many threads' entries are kept open, and how many of the descriptor limit it takes to afford each.
+const MOST_RECENT: u64 = 32;
+const LIMIT_PER_RECENT: u64 = 32;
 
 pub struct Proc {
     root: OwnedFd,
     own_descriptors: OwnedFd,
     /// Looking an entry up costs about as much as using it.
-    recent: [Mutex<Recent>; RECENT],
+    recent: Vec<Mutex<Recent>>,
 }
 
 /// One thread's entries, in the order of [`Kept`]. They stay that thread's, and fail once it has
@@ -65,10 +67,12 @@ impl Proc {
                 Mode::empty(),
             )
         };
+        let limit = getrlimit(Resource::Nofile).maximum.unwrap_or(u64::MAX);
+        let slots = (limit / LIMIT_PER_RECENT).clamp(1, MOST_RECENT);
         Ok(Self {
             root: folder(c"/proc")?,
             own_descriptors: folder(c"/proc/self/fd")?,
-            recent: Default::default(),
+            recent: (0..slots).map(|_| Mutex::default()).collect(),
         })
     }
 
@@ -79,7 +83,7 @@ impl Proc {
 
     /// Runs `work` on one of a thread's entries. An error is always that of a fresh look.
     fn with<T>(&self, thread: i32, kept: Kept, work: impl Fn(&OwnedFd) -> Result<T>) -> Result<T> {
-        let mut recent = self.recent[thread as usize % RECENT].lock();
+        let mut recent = self.recent[thread as usize % self.recent.len()].lock();
         if recent.thread != thread {
             *recent = Recent {
                 thread,
@@ -259,4 +263,53 @@ pub fn field(text: &[u8], name: &str, radix: u32) -> Result<u64> {
 
 pub fn number<T: FromStr>(digits: &[u8]) -> Option<T> {
     str::from_utf8(digits).ok()?.parse().ok()
+}
+
+#[cfg(test)]
+mod tests {
+    use std::io::{Read, Write};
+    use std::process::{Command, Stdio};
+
+    use super::*;
+
+    #[test]
+    fn kept_entries_follow_their_thread_and_end_with_it() {
+        let mut shell = Command::new("sh");
+        let shell = shell.stdin(Stdio::piped()).stdout(Stdio::piped());
+        let (proc, mut shell) = (Proc::open().unwrap(), shell.spawn().unwrap());
+        let pid = shell.id().cast_signed();
+        for (mask, folder, file) in [(0o27, "/", "/dev/null"), (0o2, "/dev", "/dev/zero")] {
+            let line =
+                format!("umask {mask:o}; cd {folder}; exec 7<{file}; exec sh -c 'echo; exec sh'\n");
+            shell
+                .stdin
+                .as_mut()
+                .unwrap()
+                .write_all(line.as_bytes())
+                .unwrap();
+            shell.stdout.as_mut().unwrap().read_exact(&mut [0]).unwrap();
+            assert_eq!(proc.umask(pid), Ok(mask));
+            assert_eq!(proc.link(pid, "cwd").unwrap(), folder.as_bytes());
+            assert_eq!(proc.link(pid, "fd/7").unwrap(), file.as_bytes());
+        }
+        assert_eq!(proc.link(pid, "fd/99"), Err(Errno::NOENT));
+        shell.wait().unwrap();
+        assert!(proc.umask(pid).is_err() && proc.link(pid, "cwd").is_err());
+    }
+
+    #[test]
+    fn a_thread_is_found_on_the_processor_that_it_is_tied_to() {
+        use rustix::thread::{CpuSet, gettid, sched_getaffinity, sched_setaffinity};
+        let allowed = sched_getaffinity(None).unwrap();
+        for processor in (0..CpuSet::MAX_CPU).filter(|&number| allowed.is_set(number)) {
+            let mut only = CpuSet::new();
+            only.set(processor);
+            sched_setaffinity(None, &only).unwrap();
+            let lineage = Proc::open()
+                .unwrap()
+                .lineage(gettid().as_raw_pid())
+                .unwrap();
+            assert_eq!(lineage.processor, processor);
+        }
+    }
 }

@@ -79,7 +79,8 @@ impl Sprint {
     pub fn consider(&self, guard: &'static Guard, call: Notification) {
         // The kernel has woken the worker on the caller's processor.
         let is_due = (self.streak.try_lock())
-            .is_some_and(|mut streak| streak.is_due(call, sched_getcpu(), Instant::now));
+            .is_some_and(|mut streak| streak.is_due(call, sched_getcpu(), Instant::now))
+            || is_forced_by_tests();
         if is_due && let Some(coach) = self.coach.get_or_init(|| start_threads(guard).ok()) {
             let _ = coach.send(Order::Start(call.thread));
         }
@@ -129,6 +130,11 @@ impl Streak {
             && hops >= PACE / 8
             && self.not_before.is_none_or(|rested| now >= rested)
     }
+}
+
+/// Tests keep every processor busy, and would never see a sprint. A release build has no such switch.
+fn is_forced_by_tests() -> bool {
+    cfg!(debug_assertions) && std::env::var_os("PERMBOX_TEST_SPRINT").is_some()
 }
 
 fn start_threads(guard: &'static Guard) -> Result<Sender<Order>> {
@@ -237,5 +243,46 @@ fn sprint(guard: &Guard) -> Result<()> {
             // The caller was interrupted.
             Err(_) => {}
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// How many of 100 calls, `gap` apart, ask for a sprint. `nth` gives each one's thread, number and processor.
+    fn sprints(mut streak: Streak, gap: Duration, nth: impl Fn(u32) -> (i32, i64, u32)) -> usize {
+        let start = Instant::now();
+        let is_due = |&id: &u32| {
+            let (thread, number, processor) = nth(id);
+            let call = Notification {
+                id: id.into(),
+                thread,
+                number,
+                arguments: [0; 6],
+            };
+            streak.is_due(call, processor as usize, || start + gap * id)
+        };
+        (0..100).filter(is_due).count()
+    }
+
+    #[test]
+    fn only_a_quick_lone_caller_that_changes_processors_gets_a_sprint() {
+        let (quick, open) = (LAP / PACE / 2, libc::SYS_openat);
+        let fresh = Streak::default;
+        let hopping = |call| (7, open, call % 2);
+        assert!(sprints(fresh(), quick, hopping) > 0);
+
+        assert_eq!(sprints(fresh(), quick * 4, hopping), 0, "slow");
+        assert_eq!(sprints(fresh(), quick, |_| (7, open, 0)), 0, "busy machine");
+        let in_turn = |call: u32| (7 + (call / 20 % 2).cast_signed(), open, call % 2);
+        assert_eq!(sprints(fresh(), quick, in_turn), 0, "two callers");
+        let connecting = |call| (7, libc::SYS_connect, call % 2);
+        assert_eq!(sprints(fresh(), quick, connecting), 0, "not brief");
+        let resting = Streak {
+            not_before: Some(Instant::now() + LONGEST_BREAK * 100),
+            ..fresh()
+        };
+        assert_eq!(sprints(resting, quick, hopping), 0, "after a poor sprint");
     }
 }

@@ -25,6 +25,8 @@ use crate::guard::{Brief, Guard};
 use crate::sys;
 use crate::text::say;
 
+/// The guard rarely has more than this many open.
+const USUAL_DESCRIPTORS: i32 = 256;
 const KILLED: u8 = 128 + libc::SIGKILL as u8;
 
 /// From the supervisor to the guard: a signal for the command.
@@ -144,6 +146,8 @@ impl Init<'_> {
             .as_fd()
             .try_clone_to_owned()
             .context("out of descriptors")?;
+        // Once it is shared, each doubling of the descriptor table takes the kernel some 10 ms.
+        let _ = rustix::io::fcntl_dupfd_cloexec(&ours, USUAL_DESCRIPTORS - 1);
         let start = || {
             command::start(
                 plan,

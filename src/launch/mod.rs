@@ -67,8 +67,7 @@ fn launch(
         command,
         Some(scratch.run_dir()),
     )?);
-    // Never freed: after the fork, that would copy each of its pages just to exit.
-    std::mem::forget(policy.clone());
+
     if policy.standing(&policy.workspace, true).reach == Reach::Write {
         privileges::require_writable_for_root(&policy.workspace)?;
     }
@@ -84,7 +83,7 @@ fn launch(
         })
         .transpose()?
         .map(Arc::new);
-    let plan = plan::Plan::new(
+    let mut plan = plan::Plan::new(
         environment,
         policy.clone(),
         Host::probe(),
@@ -94,5 +93,8 @@ fn launch(
     )?;
     scratch.furnish(&plan)?;
     let broker = broker::Broker::new(environment, policy, journal.clone())?;
-    supervisor::supervise(plan, job, broker, journal.as_deref(), scratch)
+    let status = supervisor::supervise(&mut plan, job, broker, journal.as_deref(), scratch);
+    // After the fork, freeing them would copy each of their pages just to exit.
+    std::mem::forget((plan, journal));
+    status
 }

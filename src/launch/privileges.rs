@@ -9,6 +9,7 @@ use caps::{CapSet, Capability};
 use nix::unistd::{self, Uid, User};
 use rustix::fs::{Access, AtFlags, CWD};
 use rustix::io::Errno;
+use rustix::thread::{CapabilitySet, remove_capability_from_bounding_set};
 
 use crate::environment::Environment;
 
@@ -75,11 +76,22 @@ pub fn become_user(name: &str, environment: &mut Environment) -> Result<()> {
 pub fn drop_capabilities() -> Result<()> {
     nix::sys::prctl::set_no_new_privs().context("cannot set no_new_privs")?;
     if caps::has_cap(None, CapSet::Effective, Capability::CAP_SETPCAP)? {
-        caps::clear(None, CapSet::Bounding)?;
+        clear_bounding_set().context("cannot clear the bounding set")?;
     }
     // Emptying these two empties the effective and ambient sets as well.
     caps::clear(None, CapSet::Inheritable)?;
     caps::clear(None, CapSet::Permitted).context("cannot drop capabilities")
+}
+
+/// By number, so that a capability newer than this program goes too.
+fn clear_bounding_set() -> Result<(), Errno> {
+    for number in 0..u64::BITS {
+        match remove_capability_from_bounding_set(CapabilitySet::from_bits_retain(1 << number)) {
+            Err(Errno::INVAL) if number > 0 => break,
+            removed => removed?,
+        }
+    }
+    Ok(())
 }
 
 /// Root without capabilities has only the rights of any user over files that are not its own.

@@ -35,7 +35,7 @@ struct Sandbox {
 }
 
 pub fn supervise(
-    mut plan: Plan,
+    plan: &mut Plan,
     job: Job,
     mut broker: Broker,
     journal: Option<&Journal>,
@@ -44,7 +44,7 @@ pub fn supervise(
     // Should the guard die, its orphans come here.
     prctl::set_child_subreaper(true).context("cannot become a subreaper")?;
     let mut stdout = journal.and_then(Journal::take_stdout);
-    let sandbox = start(&mut plan, &job, &mut stdout, journal.is_some())?;
+    let sandbox = start(plan, &job, &mut stdout, journal.is_some())?;
     let status =
         settle_in(journal, stdout).and_then(|()| serve(&sandbox, &job, &mut broker, journal));
     if status.is_err() {

@@ -174,11 +174,18 @@ impl Builder<'_> {
     pub(super) fn cache_wishes(&mut self) -> Vec<Wish> {
         let search_path = &self.search_path();
         let mut wishes = Vec::with_capacity(32);
+        // Caches of one tool are neighbours.
+        let mut last_asked = ("", false);
         for cache in &CACHES {
             let Some(home) = self.cache_home(cache) else {
                 continue;
             };
-            let mut is_used = None;
+            let mut is_used = |builder: &Self| {
+                if last_asked.0 != cache.tool {
+                    last_asked = (cache.tool, builder.is_on_path(cache.tool, search_path));
+                }
+                last_asked.1
+            };
             let whole: &[&str] = if cache.parts.is_empty() { &["./"] } else { &[] };
             for part in whole.iter().chain(cache.parts) {
                 let mut wish = self.wish(&home.join(part), true, Purpose::Cache);
@@ -187,9 +194,8 @@ impl Builder<'_> {
                 {
                     continue;
                 }
-                wish.create = wish.target.found == Found::Missing
-                    && part.ends_with('/')
-                    && *is_used.get_or_insert_with(|| self.is_on_path(cache.tool, search_path));
+                wish.create =
+                    wish.target.found == Found::Missing && part.ends_with('/') && is_used(self);
                 // Told nothing, pnpm finds its own folder closed and starts a store in the project.
                 if cache.variable == "npm_config_store_dir"
                     && (wish.create || wish.target.found == Found::Folder)

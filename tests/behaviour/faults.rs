@@ -13,7 +13,7 @@ use crate::support::{Host, World, each_host, eventually, hosts, skip};
 const PERSISTENT: &str = "exec 3>>loot; echo $TMPDIR >temp-name; \
     for i in 1 2; do setsid sh -c 'while :; do read line <.env; echo $line >&3; done' 2>/dev/null & done; echo ready; wait";
 
-fn guard_of(supervisor: Pid) -> Option<Pid> {
+pub fn guard_of(supervisor: Pid) -> Option<Pid> {
     let is_guard = |(pid, name): &(i32, String)| {
         name == "permbox\n" && status_field(*pid, "PPid") == Some(supervisor.as_raw() as u64)
     };
@@ -31,7 +31,7 @@ fn guard_of(supervisor: Pid) -> Option<Pid> {
     named.find(is_guard).map(|(pid, _)| Pid::from_raw(pid))
 }
 
-fn status_field(pid: i32, name: &str) -> Option<u64> {
+pub fn status_field(pid: i32, name: &str) -> Option<u64> {
     let status = std::fs::read_to_string(format!("/proc/{pid}/status")).ok()?;
     let line = status
         .lines()
@@ -79,8 +79,12 @@ fn a_kill_at_any_moment_of_the_launch_leaves_nothing_running() {
             std::thread::sleep(Duration::from_micros(random.u64(..25_000)));
             let guard = guard_of(run.pid()).filter(|_| round % 2 == 0);
             kill(guard.unwrap_or(run.pid()), Signal::SIGKILL).unwrap();
-            // A guard that was only trying out the namespaces has a successor.
-            std::thread::sleep(Duration::from_millis(20));
+            // A guard that was only trying out the namespaces has a successor. One of the two
+            // processes must live long enough to end the rest.
+            eventually("the supervisor has ended or has a new guard", || {
+                let stat = std::fs::read_to_string(format!("/proc/{}/stat", run.pid())).unwrap();
+                stat.contains(") Z ") || guard_of(run.pid()).is_some_and(|now| Some(now) != guard)
+            });
             let _ = kill(run.pid(), Signal::SIGKILL);
             run.finish();
             eventually("all have ended", || processes_of(world).is_empty());

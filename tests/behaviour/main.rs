@@ -28,6 +28,7 @@ mod planting;
 mod programs;
 mod races;
 mod side_doors;
+mod sprints;
 mod together;
 mod toolchains;
 mod verify;
