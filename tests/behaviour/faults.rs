@@ -82,8 +82,8 @@ fn a_kill_at_any_moment_of_the_launch_leaves_nothing_running() {
             // A guard that was only trying out the namespaces has a successor. One of the two
             // processes must live long enough to end the rest.
             eventually("the supervisor has ended or has a new guard", || {
-                let stat = std::fs::read_to_string(format!("/proc/{}/stat", run.pid())).unwrap();
-                stat.contains(") Z ") || guard_of(run.pid()).is_some_and(|now| Some(now) != guard)
+                kill(run.pid(), None).is_err()
+                    || guard_of(run.pid()).is_some_and(|now| Some(now) != guard)
             });
             let _ = kill(run.pid(), Signal::SIGKILL);
             run.finish();
