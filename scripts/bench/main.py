@@ -91,7 +91,7 @@ def working(stage: Stage, contenders: Sequence[str], notes: list[str]) -> list[s
             check_policy(stage, name, project)
             kept.append(name)
         except (Failed, Unavailable) as problem:
-            if name not in PEERS:
+            if name not in (*PEERS, TRAP):
                 raise Failed(f"{name}: {problem}") from None
             notes.append(f"{name} was left out: {' '.join(str(problem).split())}")
     if "permbox" in kept and not has_namespaces(stage, project):
@@ -131,7 +131,7 @@ def benchmark(options: argparse.Namespace) -> bool:
     else:
         print(*notes, "", as_markdown(results, contenders), sep="\n")
     return not any(
-        isinstance(problem, Failed) and name not in PEERS
+        isinstance(problem, Failed) and name not in (*PEERS, TRAP)
         for result in results
         for name, problem in result.problems.items()
     )

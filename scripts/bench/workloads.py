@@ -86,7 +86,8 @@ def git_status_when_busy(stage: Stage) -> Workload:
     with ExitStack() as stack:
         sample = stack.enter_context(contextmanager(git_status)(stage))
         for _ in os.sched_getaffinity(0):
-            loop = ["sh", "-c", "while :; do :; done"]
+            # It ends with the benchmark, even if that is killed.
+            loop = ["sh", "-c", "while :; do :; done & read _; kill $!"]
             stack.enter_context(stage.start(loop, stage.home))
         yield sample
 

@@ -256,10 +256,15 @@ impl Guard {
 }
 
 /// Runs `work` on a thread. Should it fail, the guard ends, and the sandbox with it.
+///
+/// No thread ever ends, so a thread ID that was the guard's stays so.
 fn spawn(work: impl FnOnce() -> Result<()> + Send + 'static) -> Result<()> {
     let work = || {
         if !matches!(catch_unwind(AssertUnwindSafe(work)), Ok(Ok(()))) {
             std::process::abort();
+        }
+        loop {
+            std::thread::park();
         }
     };
     std::thread::Builder::new()

@@ -96,15 +96,11 @@ impl Sprint {
             return Ok(work(guard));
         }
         let (sender, result) = channel();
-        self.pass_on(move |guard| drop(sender.send(work(guard))));
-        result.recv().map_err(|_| Errno::PIPE)
-    }
-
-    fn pass_on(&self, work: impl FnOnce(&Guard) + Send + 'static) {
+        let work = move |guard: &Guard| drop(sender.send(work(guard)));
         if let Some(Some(coach)) = self.coach.get() {
-            // The coach never ends.
             let _ = coach.send(Order::TakeOver(Box::new(work)));
         }
+        result.recv().map_err(|_| Errno::PIPE)
     }
 
     fn serve(&self, caller: i32) {
@@ -166,7 +162,7 @@ fn coach_sprints(guard: &Guard, orders: &Receiver<Order>, sprinter: Pid, process
             sprint.caller.store(NOBODY, Relaxed);
             guard.workers.rouse();
             // It may be stuck behind its caller, with a lock or a file in its hands.
-            let _ = sched_setaffinity(Some(sprinter), processors);
+            let _ = move_away(sprinter, processors);
             pause = match served {
                 WORTHWHILE.. => Duration::ZERO,
                 _ => (pause * 2).clamp(LAP, LONGEST_BREAK),
@@ -219,6 +215,16 @@ fn keep_beside(guard: &Guard, sprinter: Pid, caller: i32) -> Result<()> {
     sched_setaffinity(Some(sprinter), &beside)
 }
 
+/// Unties the sprinter. The kernel moves a thread at once only if it may not stay.
+fn move_away(sprinter: Pid, processors: &CpuSet) -> Result<()> {
+    let (tied, mut others) = (sched_getaffinity(Some(sprinter))?, *processors);
+    (0..CpuSet::MAX_CPU)
+        .filter(|&number| tied.is_set(number))
+        .for_each(|number| others.unset(number));
+    let _ = sched_setaffinity(Some(sprinter), &others);
+    sched_setaffinity(Some(sprinter), processors)
+}
+
 fn sprint(guard: &Guard) -> Result<()> {
     IS_SPRINTER.set(true);
     let sprint = &guard.sprint;
@@ -239,7 +245,8 @@ fn sprint(guard: &Guard) -> Result<()> {
                 guard.handle(call);
                 sprint.served.fetch_add(1, Relaxed);
             }
-            Ok(call) => sprint.pass_on(move |guard| guard.handle(call)),
+            // It waits meanwhile. Otherwise it could take a lock that the coach needs, and then need the coach.
+            Ok(call) => sprint.at_full_priority(guard, move |guard| guard.handle(call))?,
             // The caller was interrupted.
             Err(_) => {}
         }

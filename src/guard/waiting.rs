@@ -49,7 +49,14 @@ struct Waiter {
     process: i32,
     wait: Wait,
     since: Instant,
-    due: Instant,
+    tried: Instant,
+}
+
+impl Waiter {
+    /// How long after the last attempt the next is due: soon for a new waiter, late for an old one.
+    fn interval(&self) -> Duration {
+        ((self.tried - self.since) / 4).min(LONGEST_PAUSE)
+    }
 }
 
 #[derive(Default)]
@@ -66,7 +73,7 @@ impl Waiting {
                     process,
                     wait,
                     since: now,
-                    due: now,
+                    tried: now,
                 });
                 guard.wake();
             }
@@ -76,13 +83,15 @@ impl Waiting {
 
     /// How long until the next attempt is due.
     pub fn pause(&self) -> Option<Duration> {
-        let due = self.0.lock().iter().map(|waiter| waiter.due).min()?;
+        let due = |waiter: &Waiter| waiter.tried + waiter.interval();
+        let due = self.0.lock().iter().map(due).min()?;
         Some(due.duration_since(Instant::now()).max(SHORTEST_PAUSE))
     }
 
     pub fn retry_due(&self, guard: &Guard) {
         let now = Instant::now();
-        self.retry(guard, |waiter| waiter.due <= now);
+        // Those that are nearly due go along, so that waiters come to share their wake-ups.
+        self.retry(guard, |waiter| waiter.tried + waiter.interval() / 2 <= now);
     }
 
     pub fn retry_awaiting(&self, guard: &Guard, opened: End) {
@@ -95,9 +104,7 @@ impl Waiting {
             if !is_chosen(waiter) {
                 return true;
             }
-            // Soon again for a new waiter, and rarely for an old one.
-            let now = Instant::now();
-            waiter.due = now + ((now - waiter.since) / 4).min(LONGEST_PAUSE);
+            waiter.tried = Instant::now();
             // Opening a FIFO for a caller that has died would wake its peer for nothing.
             if !guard.listener.is_waiting(waiter.call.id) {
                 return false;

@@ -63,7 +63,6 @@ pub fn add(guard: &'static Guard) -> Result<()> {
     }
 }
 
-/// No thread ever ends, so a thread ID that was the guard's stays so.
 fn work(guard: &'static Guard, number: usize) -> Result<()> {
     // A caller that is interrupted on its way to sleep is moved to another processor, and busy
     // callers then keep changing places.
@@ -89,9 +88,7 @@ fn work(guard: &'static Guard, number: usize) -> Result<()> {
                 guard.sprint.consider(guard, call);
                 guard.handle(call);
             }
-            Err(_) if has_no_callers(guard) => loop {
-                std::thread::park();
-            },
+            Err(_) if has_no_callers(guard) => return Ok(()),
             // The caller was interrupted.
             Err(_) => {}
         }

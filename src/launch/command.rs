@@ -8,6 +8,7 @@ use std::os::unix::ffi::OsStrExt;
 use anyhow::{Context, Result};
 use nix::sys::prctl;
 use nix::sys::signal::{SigSet, Signal};
+use nix::unistd::{Pid, execvpe, getppid};
 use rustix::io::Errno;
 
 use super::FAILED;
@@ -18,48 +19,57 @@ use crate::guard::channel::Channel;
 use crate::sys;
 use crate::text::say;
 
-/// Confines this process, reports to the guard, waits for its word, and becomes the command.
-/// The seccomp listener takes the place of `listener_slot`, in a table shared with the guard.
-pub fn start(
-    plan: &Plan,
-    prepared: &Prepared,
-    layer: Option<&CommandLayer>,
-    mask: SigSet,
-    listener_slot: &mut OwnedFd,
-    guard: &Channel,
-) -> u8 {
-    let confined = confine(plan, &prepared.filter, layer, listener_slot);
-    if guard.send(&confined, None).is_err() || confined.is_err() || guard.receive::<()>().is_err() {
-        return FAILED;
-    }
-    // Rust's runtime ignores SIGPIPE, and that would be inherited.
-    let Err(error) = sys::process::restore_default(Signal::SIGPIPE)
-        .and_then(|()| mask.thread_set_mask())
-        .and_then(|()| nix::unistd::execvpe(&plan.program, &plan.arguments, &prepared.environment));
-    report_exec_failure(
-        OsStr::from_bytes(plan.arguments[0].as_bytes()),
-        &error.into(),
-    )
+pub struct Start<'a> {
+    pub plan: &'a Plan,
+    pub prepared: &'a Prepared,
+    pub layer: Option<&'a CommandLayer>,
+    /// The signal mask that the command must start with.
+    pub mask: SigSet,
+    pub guard: Pid,
+    pub channel: &'a Channel,
 }
 
-fn confine(
-    plan: &Plan,
-    filter: &[libc::sock_filter],
-    layer: Option<&CommandLayer>,
-    listener_slot: &mut OwnedFd,
-) -> Result<(), Failure> {
-    prctl::set_pdeathsig(Signal::SIGKILL).context("cannot tie the command to the guard")?;
-    if plan.walls.guard {
-        layer
-            .map(CommandLayer::enter)
-            .transpose()
-            .context("cannot confine the command with Landlock")?;
-        sys::listener::install_trapping_filter(filter, listener_slot)
-            .map_err(|error| Failure::Guard(explain_listener(error)))?;
-    } else {
-        sys::listener::install_filter(filter).context("cannot install the seccomp filter")?;
+impl Start<'_> {
+    /// Confines this process, reports to the guard, waits for its word, and becomes the command.
+    /// The seccomp listener takes the place of `listener_slot`, in a table shared with the guard.
+    pub fn run(&self, listener_slot: &mut OwnedFd) -> u8 {
+        let (plan, channel) = (self.plan, self.channel);
+        let confined = self.confine(listener_slot);
+        if channel.send(&confined, None).is_err()
+            || confined.is_err()
+            || channel.receive::<()>().is_err()
+        {
+            return FAILED;
+        }
+        // Rust's runtime ignores SIGPIPE, and that would be inherited.
+        let Err(error) = sys::process::restore_default(Signal::SIGPIPE)
+            .and_then(|()| self.mask.thread_set_mask())
+            .and_then(|()| execvpe(&plan.program, &plan.arguments, &self.prepared.environment));
+        report_exec_failure(
+            OsStr::from_bytes(plan.arguments[0].as_bytes()),
+            &error.into(),
+        )
     }
-    Ok(sys::process::close_others_on_exec().context("cannot close inherited descriptors")?)
+
+    fn confine(&self, listener_slot: &mut OwnedFd) -> Result<(), Failure> {
+        prctl::set_pdeathsig(Signal::SIGKILL).context("cannot tie the command to the guard")?;
+        // This process holds both ends of the channel, so it would wait for a dead guard for ever.
+        if getppid() != self.guard {
+            return Err(Failure::Other("the guard died while starting".to_owned()));
+        }
+        let filter = &self.prepared.filter;
+        if self.plan.walls.guard {
+            self.layer
+                .map(CommandLayer::enter)
+                .transpose()
+                .context("cannot confine the command with Landlock")?;
+            sys::listener::install_trapping_filter(filter, listener_slot)
+                .map_err(|error| Failure::Guard(explain_listener(error)))?;
+        } else {
+            sys::listener::install_filter(filter).context("cannot install the seccomp filter")?;
+        }
+        Ok(sys::process::close_others_on_exec().context("cannot close inherited descriptors")?)
+    }
 }
 
 fn explain_listener(error: Errno) -> String {

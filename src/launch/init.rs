@@ -6,7 +6,7 @@ use std::os::fd::{AsFd, OwnedFd};
 use anyhow::{Context, Result};
 use nix::sched::CloneFlags;
 use nix::sys::prctl;
-use nix::sys::signal::kill;
+use nix::sys::signal::{Signal, kill};
 use nix::sys::uio::{RemoteIoVec, process_vm_readv};
 use nix::unistd::{Pid, getppid};
 use rustix::event::{PollFd, PollFlags, poll};
@@ -95,17 +95,9 @@ impl Init<'_> {
             Err(failure) => Event::Failed(failure),
         };
         let was_killed = matches!(event, Event::Exited(KILLED));
-        // Whoever closes a removed folder last waits for the disk. Here nobody waits for the guard.
-        let outstays =
-            matches!(event, Event::Exited(_)) && self.plan.walls.namespaces.isolate_network();
-        let may_be_alone = self.control.send(&event, None).is_err() || was_killed;
-        if may_be_alone || outstays {
-            // A pipeline must not wait either.
-            let _ = stdio::dup2_stderr(stdio::stdin());
-            while self.control.receive::<Relay>().is_ok() {}
-        }
-        if may_be_alone {
+        if self.control.send(&event, None).is_err() || was_killed {
             // The supervisor may have been killed too, and then cannot do it.
+            while self.control.receive::<Relay>().is_ok() {}
             scratch::remove_tree(&self.plan.run_dir);
         }
         0
@@ -148,19 +140,32 @@ impl Init<'_> {
             .context("out of descriptors")?;
         // Once it is shared, each doubling of the descriptor table takes the kernel some 10 ms.
         let _ = rustix::io::fcntl_dupfd_cloexec(&ours, USUAL_DESCRIPTORS - 1);
-        let start = || {
-            command::start(
-                plan,
-                self.prepared,
-                layer.as_ref(),
-                self.job.inherited_mask,
-                &mut listener,
-                &theirs,
-            )
+        let start = command::Start {
+            plan,
+            prepared: self.prepared,
+            layer: layer.as_ref(),
+            mask: self.job.inherited_mask,
+            guard: Pid::this(),
+            channel: &theirs,
         };
-        let command = sys::process::fork(CloneFlags::CLONE_FILES, start)
+        let command = sys::process::fork(CloneFlags::CLONE_FILES, || start.run(&mut listener))
             .context("cannot fork the command")?;
-        // Meanwhile the command confines itself.
+        // Where /proc is another PID namespace's, no search would find it.
+        let guard = self
+            .release(command, listener, &ours, requests)
+            .inspect_err(|_| _ = kill(command, Signal::SIGKILL))?;
+        Ok(Running { command, guard })
+    }
+
+    /// Prepares the guard while the command confines itself, and then lets the command go on.
+    fn release(
+        &self,
+        command: Pid,
+        listener: OwnedFd,
+        ours: &Channel,
+        requests: Channel,
+    ) -> Result<Option<&'static Guard>, Failure> {
+        let plan = self.plan;
         let brief = self
             .brief()
             .context("cannot read /proc; it must be mounted")?;
@@ -170,7 +175,7 @@ impl Init<'_> {
             .then(|| Guard::new(brief, &self.prepared.rows, listener, requests));
         let guard = guard.transpose().context("cannot prepare the guard")?;
         stand_apart().context("cannot detach the guard")?;
-        self.await_confinement(command, &ours)?;
+        self.await_confinement(command, ours)?;
 
         if plan.walls.guard {
             check_memory_access(command)?;
@@ -183,7 +188,7 @@ impl Init<'_> {
         ours.send(&(), None)
             .and_then(|()| self.control.send(&Event::Started, None))
             .context("cannot start the command")?;
-        Ok(Running { command, guard })
+        Ok(guard)
     }
 
     fn brief(&self) -> Result<Brief> {

@@ -166,9 +166,12 @@ impl<'a> Builder<'a> {
             Reach::Read
         };
         let node = self.matcher.mark_path(&path, &[Mark::Grant(reach)]);
-        // The sandbox can put any repository in the workspace on git's index, and `git status` then obeys it.
-        let holds_it =
-            |grant: &Grant| grant.purpose == Purpose::Workspace && is_within(&path, &grant.path);
+        // The sandbox can put any repository in a project on git's index, and `git status` then obeys it.
+        let is_project = |grant: &Grant| match grant.purpose {
+            Purpose::Requested => grant.writable && !is_within(&self.environment.home, &grant.path),
+            purpose => purpose == Purpose::Workspace,
+        };
+        let holds_it = |grant: &Grant| is_project(grant) && is_within(&path, &grant.path);
         let scratch = || match self.grants.iter().any(holds_it) {
             true => Mark::Enter(Zone::Dependencies),
             false => Mark::Enter(Zone::Scratch),

@@ -74,6 +74,13 @@ fn the_command_inherits_signal_settings_and_no_privilege_or_descriptor() {
             .prints("NoNewPrivs:\t1")
             .prints("CapPrm:\t0000000000000000")
             .prints("Seccomp:\t2");
+        // Only a user namespace gives an ordinary user the right to empty it.
+        world
+            .inside("grep -c 'CapBnd:.0*$' /proc/self/status")
+            .prints_only(match world.host {
+                Host::Namespaces => "1",
+                Host::Docker => "0",
+            });
         world.write("~/secret", CANARY);
         world
             .bare("exec 7<~/secret; sh -c 'cat <&7'")

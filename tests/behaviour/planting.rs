@@ -493,7 +493,10 @@ fn a_cache_or_temp_folder_in_the_workspace_takes_no_repository_that_git_would_ob
             let run = |place: &str, line: &str| {
                 let line = format!("git init -q {folder}/x && cd {folder}/x && {line}");
                 let place = world.mkdir(place).path(place);
-                world.sandboxed(&[], &line).env(variable, place).run()
+                world
+                    .sandboxed(&["--write", "~/other"], &line)
+                    .env(variable, place)
+                    .run()
             };
             run("kept", "git config user.name me && touch .envrc").succeeds();
             for line in [
@@ -501,6 +504,7 @@ fn a_cache_or_temp_folder_in_the_workspace_takes_no_repository_that_git_would_ob
                 "touch .git/hooks/post-index-change",
             ] {
                 run("kept", line).is_refused();
+                run("~/other/kept", line).is_refused();
                 run("~/elsewhere", line).succeeds();
             }
         }

@@ -36,16 +36,17 @@ fn rules_and_results_are_the_same_during_a_sprint() {
         with_secrets(world)
             .env("PERMBOX_TEST_SPRINT", "1")
             .write("burst.py", include_str!("../programs/burst.py"))
-            .setup("ln .env linked-secret && cp plain.txt copy && ln copy linked-plain");
+            .setup(
+                "ln .env linked-secret && cp plain.txt copy && ln copy linked-plain && touch moved",
+            );
         let scheduling =
             "import os; print(os.sched_getscheduler(0), sorted(os.sched_getaffinity(0)))";
         let outside = world.command(&["python3", "-c", scheduling]).run();
 
         let mut run = world.sandboxed(&[], "python3 burst.py").spawn();
         let guard = guard_of(run.wait_for("started").pid()).unwrap();
-        eventually("the sprinter to serve a thousand calls", || {
-            world.setup("touch linked-secret linked-plain");
-            sprinters_waits(guard).is_some_and(|waits| waits > 1000)
+        eventually("the sprinter has been at work", || {
+            sprinters_waits(guard).is_some_and(|waits| waits > 5000)
         });
         run.send("\n")
             .finish()

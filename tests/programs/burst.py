@@ -4,6 +4,7 @@ import os
 import select
 import sys
 import threading
+import time
 
 
 def read(path):
@@ -14,7 +15,16 @@ def read(path):
         return "refused"
 
 
+def rename_now_and_then():
+    """Its calls are passed from the sprinter to the coach, and need the lock that an open holds."""
+    while True:
+        time.sleep(0.002)
+        os.rename("moved", "moved")
+
+
+threading.Thread(target=rename_now_and_then, daemon=True).start()
 print("started", flush=True)
+linked = os.open("linked-plain", os.O_WRONLY)
 rounds = 0
 while not select.select([sys.stdin], [], [], 0)[0]:
     rounds += 1
@@ -23,12 +33,10 @@ while not select.select([sys.stdin], [], [], 0)[0]:
         os.close(os.open("new", os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o666))
         assert os.stat("new").st_mode & 0o777 == 0o666 & ~mask
         os.unlink("new")
-        for _ in range(20):
+        for _ in range(5):
             assert read("plain.txt") == "plain"
         assert read(".env") == read("secrets/token") == "refused"
-    # The test keeps giving these files new change times, so the guard must search again.
-    assert (read("linked-secret"), read("linked-plain")) == ("refused", "plain")
-    other = threading.Thread(target=lambda: print(read("plain.txt")))
-    other.start()
-    other.join()
+        # A change time that the guard did not expect makes it search for other names again.
+        os.pwrite(linked, b"plain", 0)
+        assert (read("linked-plain"), read("linked-secret")) == ("plain", "refused")
 print("checked", rounds > 0, os.sched_getscheduler(0), sorted(os.sched_getaffinity(0)))

@@ -76,3 +76,29 @@ fn a_damaged_or_meanwhile_changed_file_is_left_alone() {
     assert!(file.save().is_err() && SettingsFile::open(&path).is_err());
     assert_eq!(std::fs::read_to_string(path).unwrap(), "{,}");
 }
+
+#[test]
+fn the_diff_shows_the_new_lines_and_is_empty_without_any() {
+    let scratch = Scratch::new();
+    let before = "{\n  \"permissions\": {\n    \"deny\": [\n      \"Old\"\n    ]\n  }\n}\n";
+    let path = scratch.write("settings.json", before);
+    let mut file = SettingsFile::open(&path).unwrap();
+    assert_eq!(file.diff(), "");
+    file.add_rule(Effect::Deny, "New");
+    let diff = file.diff();
+    let changed: Vec<_> = diff
+        .lines()
+        .filter(|line| line.starts_with(['+', '-']))
+        .collect();
+    let [from, to] = ["---", "+++"].map(|side| format!("{side} {}", path.display()));
+    assert_eq!(
+        changed,
+        [
+            &from,
+            &to,
+            "-      \"Old\"",
+            "+      \"Old\",",
+            "+      \"New\""
+        ]
+    );
+}
