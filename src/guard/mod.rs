@@ -134,9 +134,7 @@ impl Guard {
     }
 
     pub fn start(&self) {
-        if self.listener.wake_on_this_processor().is_err() {
-            self.sprint.rule_out();
-        }
+        self.listener.wake_on_this_processor();
         self.workers.begin();
     }
 

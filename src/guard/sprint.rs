@@ -1,4 +1,4 @@
-//! Keeps a thread that makes file calls back to back, as tar and git do, on one processor.
+//! Keeps a thread that makes many file calls in a row, as tar, git and Python do, on one processor.
 //!
 //! When the kernel hands a caller a file, it wakes the caller on an idle processor. That costs more
 //! than the call itself. A processor counts as idle if it runs only `SCHED_IDLE` threads, so such a
@@ -21,16 +21,18 @@ use rustix::thread::{CpuSet, Pid, gettid, sched_getaffinity, sched_getcpu, sched
 
 use super::{Guard, Result, calls, spawn};
 use crate::sys::listener::Notification;
-use crate::sys::scheduling::{self, Class};
+use crate::sys::scheduling;
 
-/// A sprint begins after this many calls in a row within one [`LAP`], and ends in a lap with half as many.
-const PACE: u32 = 32;
-const LAP: Duration = Duration::from_millis(4);
+/// A sprint begins after this many calls in a row within one [`LAP`].
+const PACE: u32 = 8;
+/// It ends after a lap with fewer calls than this.
+const SLOWEST_PACE: u32 = 2;
+const LAP: Duration = Duration::from_millis(8);
 /// A sprint of fewer calls has cost more than it saved, and the next one must wait twice as long.
-const WORTHWHILE: u32 = 256;
+const WORTHWHILE: u32 = 32;
 const LONGEST_BREAK: Duration = Duration::from_secs(2);
 /// Then the caller must show again that there is an idle processor.
-const MOST_LAPS: u32 = 50;
+const MOST_LAPS: u32 = 25;
 const NOBODY: i32 = 0;
 
 thread_local! {
@@ -68,11 +70,6 @@ enum Order {
 impl Sprint {
     pub fn is_on(&self) -> bool {
         self.caller.load(Relaxed) != NOBODY
-    }
-
-    /// For a kernel that cannot wake the sprinter on its caller's processor.
-    pub fn rule_out(&self) {
-        let _ = self.coach.set(None);
     }
 
     /// Starts a sprint if `call`, which a worker has just received, completes a streak.
@@ -123,7 +120,7 @@ impl Streak {
         }
         let (now, hops) = (now(), std::mem::take(&mut self.hops));
         self.since.replace(now).is_some_and(|then| now - then < LAP)
-            && hops >= PACE / 8
+            && hops >= PACE / 4
             && self.not_before.is_none_or(|rested| now >= rested)
     }
 }
@@ -140,7 +137,7 @@ fn start_threads(guard: &'static Guard) -> Result<Sender<Order>> {
     }
     let (report, readiness) = channel();
     spawn(move || {
-        let joined = scheduling::join(Class::Idle);
+        let joined = scheduling::become_idle();
         let _ = report.send(joined.map(|()| gettid()));
         joined.map_or(Ok(()), |()| sprint(guard))
     })?;
@@ -197,7 +194,7 @@ fn time_laps(
         served = served.saturating_add(lap);
         match order {
             Some(Order::Start(_)) => {}
-            None if lap >= PACE / 2 => {}
+            None if lap >= SLOWEST_PACE => {}
             order => return (served, order),
         }
     }
@@ -282,7 +279,7 @@ mod tests {
 
         assert_eq!(sprints(fresh(), quick * 4, hopping), 0, "slow");
         assert_eq!(sprints(fresh(), quick, |_| (7, open, 0)), 0, "busy machine");
-        let in_turn = |call: u32| (7 + (call / 20 % 2).cast_signed(), open, call % 2);
+        let in_turn = |call: u32| (7 + (call / 5 % 2).cast_signed(), open, call % 2);
         assert_eq!(sprints(fresh(), quick, in_turn), 0, "two callers");
         let connecting = |call| (7, libc::SYS_connect, call % 2);
         assert_eq!(sprints(fresh(), quick, connecting), 0, "not brief");

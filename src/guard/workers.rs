@@ -11,7 +11,7 @@ use rustix::event::{PollFd, PollFlags, poll};
 use rustix::thread::sched_getaffinity;
 
 use super::{Guard, Result, spawn};
-use crate::sys::scheduling::{self, Class};
+use crate::sys::scheduling;
 
 /// A command that makes fewer calls is over before a second thread has paid for itself.
 const CALLS_BEFORE_GROWING: usize = 32;
@@ -66,7 +66,7 @@ pub fn add(guard: &'static Guard) -> Result<()> {
 fn work(guard: &'static Guard, number: usize) -> Result<()> {
     // A caller that is interrupted on its way to sleep is moved to another processor, and busy
     // callers then keep changing places.
-    let _ = scheduling::join(Class::Batch);
+    let _ = scheduling::become_batch();
     let workers = &guard.workers;
     workers.begun.wait();
     let is_spare = || workers.listening.load(Relaxed) >= MOST_LISTENING || guard.sprint.is_on();

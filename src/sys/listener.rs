@@ -68,10 +68,15 @@ impl Listener {
 
     /// Hands the processor straight from caller to listener and back. Kernels before 6.6 refuse,
     /// and are only slower.
-    pub fn wake_on_this_processor(&self) -> Result<(), Errno> {
-        let request = libc::SECCOMP_IOCTL_NOTIF_SET_FLAGS;
+    pub fn wake_on_this_processor(&self) {
         // SAFETY: this request takes its argument by value and touches no memory.
-        checked(unsafe { libc::ioctl(self.0.as_raw_fd(), request, SYNC_WAKE_UP) }).map(drop)
+        unsafe {
+            libc::ioctl(
+                self.0.as_raw_fd(),
+                libc::SECCOMP_IOCTL_NOTIF_SET_FLAGS,
+                SYNC_WAKE_UP,
+            )
+        };
     }
 
     pub fn receive(&self) -> Result<Notification, Errno> {

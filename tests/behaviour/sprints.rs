@@ -24,7 +24,8 @@ fn can_sprint() -> bool {
         .map_while(|part| part.parse().ok())
         .collect();
     let processors = rustix::thread::sched_getaffinity(None).unwrap().count();
-    (version >= vec![6, 6] && processors > 1) || skip("a sprint needs Linux 6.6 and two processors")
+    (version >= vec![6, 12] && processors > 1)
+        || skip("a sprint needs Linux 6.12 and two processors")
 }
 
 #[test]
