@@ -117,7 +117,12 @@ pub fn open(caller: &Caller, name: Name, flags: i32, mode: u32) -> Outcome {
 /// The common cases, which need no look at the path first: reading or newly creating an
 /// unrestricted path that has no symlink.
 fn open_plain(caller: &Caller, path: &[u8], opening: Opening) -> Result<Option<Reply>> {
-    if !locate::is_plain(path) || special::may_be_special(path) {
+    // git names each folder that it lists with a slash at its end.
+    let name = match path {
+        [name @ .., b'/'] if !name.is_empty() && !opening.creates() => name,
+        _ => path,
+    };
+    if !locate::is_plain(name) || special::may_be_special(path) {
         return Ok(None);
     }
     let path = Path::new(OsStr::from_bytes(path));
