@@ -95,12 +95,21 @@ impl Init<'_> {
             Err(failure) => Event::Failed(failure),
         };
         let was_killed = matches!(event, Event::Exited(KILLED));
-        if self.control.send(&event, None).is_err() || was_killed {
-            // The supervisor may have been killed too, and then cannot do it.
+        let outstays = matches!(event, Event::Exited(_)) && self.may_outstay();
+        if self.control.send(&event, None).is_err() || was_killed || outstays {
+            // A pipeline must not wait for the guard.
+            let _ = stdio::dup2_stderr(stdio::stdin());
             while self.control.receive::<Relay>().is_ok() {}
+            // The supervisor may have been killed, and then has not done it.
             scratch::remove_tree(&self.plan.run_dir);
         }
         0
+    }
+
+    /// Whoever closes a removed folder last may wait for the disk, so that had better be the guard.
+    /// But it must not keep the launcher's caller waiting, nor a lock of the caller's.
+    fn may_outstay(&self) -> bool {
+        self.plan.walls.namespaces.isolate_network() && self.job.inherited_only_streams
     }
 
     fn raise_walls(&self, stdout: Option<OwnedFd>, reach: &mut tree::Reach) -> Result<(), Failure> {

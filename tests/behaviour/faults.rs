@@ -6,7 +6,7 @@ use nix::sys::signal::{Signal, kill, killpg};
 use nix::unistd::Pid;
 
 use crate::files::{CANARY, with_secrets};
-use crate::launcher::processes_of;
+use crate::launcher::{assert_nothing_outlived_the_launcher, processes_of};
 use crate::support::{Host, World, each_host, eventually, hosts, skip};
 
 /// Daemons and all, it keeps trying to copy the secret to a file that is open already.
@@ -149,7 +149,7 @@ fn a_fork_storm_dies_with_the_command() {
             world
                 .inside("python3 hop.py & until [ -e alive ]; do :; done; sleep 0.3")
                 .succeeds();
-            assert_eq!(processes_of(world), []);
+            assert_nothing_outlived_the_launcher(world);
         });
     }
 }

@@ -26,6 +26,15 @@ pub fn processes_of(world: &World) -> Vec<(i32, String)> {
     entries.filter(belongs).filter_map(describe).collect()
 }
 
+/// Only the guard may end a moment after the launcher.
+#[track_caller]
+pub fn assert_nothing_outlived_the_launcher(world: &World) {
+    let mut others = processes_of(world);
+    others.retain(|(_, name)| name != "permbox\n");
+    assert_eq!(others, []);
+    eventually("the guard has ended", || processes_of(world).is_empty());
+}
+
 #[test]
 fn the_exit_status_is_the_commands() {
     each_host(|world| {
@@ -236,7 +245,7 @@ fn nothing_is_left_running_or_on_disk() {
         let before = listing();
         let line = "setsid sleep 999 >/dev/null 2>&1 & mkdir -p $TMPDIR/a/b && chmod 500 $TMPDIR/a && echo $TMPDIR";
         let run = world.inside(line);
-        assert_eq!(processes_of(world), []);
+        assert_nothing_outlived_the_launcher(world);
         assert!(!world.exists(run.succeeds().stdout.trim()));
         assert_eq!(listing(), before);
         world
