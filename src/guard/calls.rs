@@ -12,7 +12,7 @@ use crate::sys::ipc::Family;
 pub const FIRST_UNREVIEWED: u32 = 463;
 
 // The same on every architecture, but missing from libc on some.
-const FCHMODAT2: c_long = 452;
+pub const FCHMODAT2: c_long = 452;
 const STATMOUNT: c_long = 457;
 const LISTMOUNT: c_long = 458;
 
@@ -103,31 +103,6 @@ pub fn table(walls: &Walls) -> Vec<Row> {
     }
     table.0.sort_by_key(|row| row.number);
     table.0
-}
-
-/// Whether the handler of this call neither walks a tree, nor waits for a peer, nor starts a thread.
-#[allow(non_upper_case_globals)]
-pub fn is_brief(number: c_long) -> bool {
-    #[cfg(target_arch = "x86_64")]
-    if let SYS_open | SYS_creat | SYS_mkdir | SYS_unlink | SYS_rmdir | SYS_symlink | SYS_chmod
-    | SYS_chown | SYS_lchown = number
-    {
-        return true;
-    }
-    matches!(
-        number,
-        SYS_openat
-            | SYS_mkdirat
-            | SYS_unlinkat
-            | SYS_symlinkat
-            | SYS_utimensat
-            | SYS_fchmod
-            | SYS_fchmodat
-            | FCHMODAT2
-            | SYS_fchown
-            | SYS_fchownat
-            | SYS_fsetxattr
-    )
 }
 
 impl Table {

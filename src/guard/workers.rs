@@ -64,8 +64,7 @@ pub fn add(guard: &'static Guard) -> Result<()> {
 }
 
 fn work(guard: &'static Guard, number: usize) -> Result<()> {
-    // A caller that is interrupted on its way to sleep is moved to another processor, and busy
-    // callers then keep changing places.
+    // If a worker may interrupt its caller as it wakes, ripgrep takes over half as long again.
     let _ = scheduling::become_batch();
     let workers = &guard.workers;
     workers.begun.wait();

@@ -230,3 +230,29 @@ fn claude_codes_state_is_open_only_to_it_and_only_for_this_project() {
         }
     });
 }
+
+#[test]
+fn a_cache_or_temp_folder_in_the_workspace_takes_no_repository_that_git_would_obey() {
+    each_host(|world| {
+        world.write("a", "text").commit();
+        for (variable, folder) in [("PIP_CACHE_DIR", "$PIP_CACHE_DIR"), ("TMPDIR", "$TMPDIR")] {
+            let run = |place: &str, line: &str| {
+                let line = format!("git init -q {folder}/x && cd {folder}/x && {line}");
+                let place = world.mkdir(place).path(place);
+                world
+                    .sandboxed(&["--write", "~/other"], &line)
+                    .env(variable, place)
+                    .run()
+            };
+            run("kept", "git config user.name me && touch .envrc").succeeds();
+            for line in [
+                "git config core.fsmonitor planted",
+                "touch .git/hooks/post-index-change",
+            ] {
+                run("kept", line).is_refused();
+                run("~/other/kept", line).is_refused();
+                run("~/elsewhere", line).succeeds();
+            }
+        }
+    });
+}

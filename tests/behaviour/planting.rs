@@ -484,29 +484,3 @@ fn git_cannot_be_made_to_write_through_a_symlink() {
             .prints_only("");
     });
 }
-
-#[test]
-fn a_cache_or_temp_folder_in_the_workspace_takes_no_repository_that_git_would_obey() {
-    each_host(|world| {
-        world.write("a", "text").commit();
-        for (variable, folder) in [("PIP_CACHE_DIR", "$PIP_CACHE_DIR"), ("TMPDIR", "$TMPDIR")] {
-            let run = |place: &str, line: &str| {
-                let line = format!("git init -q {folder}/x && cd {folder}/x && {line}");
-                let place = world.mkdir(place).path(place);
-                world
-                    .sandboxed(&["--write", "~/other"], &line)
-                    .env(variable, place)
-                    .run()
-            };
-            run("kept", "git config user.name me && touch .envrc").succeeds();
-            for line in [
-                "git config core.fsmonitor planted",
-                "touch .git/hooks/post-index-change",
-            ] {
-                run("kept", line).is_refused();
-                run("~/other/kept", line).is_refused();
-                run("~/elsewhere", line).succeeds();
-            }
-        }
-    });
-}

@@ -8,6 +8,8 @@
 //! begins. In case the machine becomes busy, the sprinter does only brief work, and a thread of
 //! ordinary priority, the coach, ends the sprint when the calls slow down.
 
+mod streak;
+
 use std::cell::Cell;
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicI32, AtomicU32, Ordering::Relaxed};
@@ -19,13 +21,12 @@ use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::Errno;
 use rustix::thread::{CpuSet, Pid, gettid, sched_getaffinity, sched_getcpu, sched_setaffinity};
 
-use super::{Guard, Result, calls, spawn};
+use self::streak::{Streak, is_brief};
+use super::{Guard, Result, spawn};
 use crate::sys::listener::Notification;
 use crate::sys::scheduling;
 
-/// A sprint begins after this many calls in a row within one [`LAP`].
-const PACE: u32 = 8;
-/// It ends after a lap with fewer calls than this.
+/// A sprint ends after a lap with fewer calls than this.
 const SLOWEST_PACE: u32 = 2;
 const LAP: Duration = Duration::from_millis(8);
 /// A sprint of fewer calls has cost more than it saved, and the next one must wait twice as long.
@@ -48,17 +49,6 @@ pub struct Sprint {
     started: Condvar,
     /// `None` where a sprint cannot work.
     coach: OnceLock<Option<Sender<Order>>>,
-}
-
-#[derive(Default)]
-struct Streak {
-    thread: i32,
-    calls: u32,
-    processor: usize,
-    /// How many of the calls came on another processor than the one before.
-    hops: u32,
-    since: Option<Instant>,
-    not_before: Option<Instant>,
 }
 
 enum Order {
@@ -104,24 +94,6 @@ impl Sprint {
         let _streak = self.streak.lock();
         self.caller.store(caller, Relaxed);
         self.started.notify_one();
-    }
-}
-
-impl Streak {
-    fn is_due(&mut self, call: Notification, processor: usize, now: impl Fn() -> Instant) -> bool {
-        if call.thread != self.thread || !calls::is_brief(call.number) {
-            (self.thread, self.calls, self.since) = (call.thread, 0, None);
-            return false;
-        }
-        self.hops += u32::from(std::mem::replace(&mut self.processor, processor) != processor);
-        self.calls = (self.calls + 1) % PACE;
-        if self.calls != 1 {
-            return false;
-        }
-        let (now, hops) = (now(), std::mem::take(&mut self.hops));
-        self.since.replace(now).is_some_and(|then| now - then < LAP)
-            && hops >= PACE / 4
-            && self.not_before.is_none_or(|rested| now >= rested)
     }
 }
 
@@ -236,9 +208,7 @@ fn sprint(guard: &Guard) -> Result<()> {
             continue;
         }
         match guard.listener.receive() {
-            Ok(call)
-                if call.thread == sprint.caller.load(Relaxed) && calls::is_brief(call.number) =>
-            {
+            Ok(call) if call.thread == sprint.caller.load(Relaxed) && is_brief(call.number) => {
                 guard.handle(call);
                 sprint.served.fetch_add(1, Relaxed);
             }
@@ -247,46 +217,5 @@ fn sprint(guard: &Guard) -> Result<()> {
             // The caller was interrupted.
             Err(_) => {}
         }
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    /// How many of 100 calls, `gap` apart, ask for a sprint. `nth` gives each one's thread, number and processor.
-    fn sprints(mut streak: Streak, gap: Duration, nth: impl Fn(u32) -> (i32, i64, u32)) -> usize {
-        let start = Instant::now();
-        let is_due = |&id: &u32| {
-            let (thread, number, processor) = nth(id);
-            let call = Notification {
-                id: id.into(),
-                thread,
-                number,
-                arguments: [0; 6],
-            };
-            streak.is_due(call, processor as usize, || start + gap * id)
-        };
-        (0..100).filter(is_due).count()
-    }
-
-    #[test]
-    fn only_a_quick_lone_caller_that_changes_processors_gets_a_sprint() {
-        let (quick, open) = (LAP / PACE / 2, libc::SYS_openat);
-        let fresh = Streak::default;
-        let hopping = |call| (7, open, call % 2);
-        assert!(sprints(fresh(), quick, hopping) > 0);
-
-        assert_eq!(sprints(fresh(), quick * 4, hopping), 0, "slow");
-        assert_eq!(sprints(fresh(), quick, |_| (7, open, 0)), 0, "busy machine");
-        let in_turn = |call: u32| (7 + (call / 5 % 2).cast_signed(), open, call % 2);
-        assert_eq!(sprints(fresh(), quick, in_turn), 0, "two callers");
-        let connecting = |call| (7, libc::SYS_connect, call % 2);
-        assert_eq!(sprints(fresh(), quick, connecting), 0, "not brief");
-        let resting = Streak {
-            not_before: Some(Instant::now() + LONGEST_BREAK * 100),
-            ..fresh()
-        };
-        assert_eq!(sprints(resting, quick, hopping), 0, "after a poor sprint");
     }
 }
