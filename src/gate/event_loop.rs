@@ -17,7 +17,6 @@ use mio::net::TcpStream;
 use mio::{Events, Interest, Registry, Token};
 use parking_lot::Mutex;
 use rustc_hash::FxHashMap;
-use rustix::process::{Resource, getrlimit, setrlimit};
 
 type Task = Pin<Box<dyn Future<Output = ()>>>;
 
@@ -110,9 +109,7 @@ impl Wake for TaskWaker {
 
 fn start() -> io::Result<Arc<Mailbox>> {
     // The usual soft limit of 1,024 descriptors would carry only 500 connections.
-    let mut descriptors = getrlimit(Resource::Nofile);
-    descriptors.current = descriptors.maximum;
-    setrlimit(Resource::Nofile, descriptors).ok();
+    crate::sys::process::raise_descriptor_limit().ok();
 
     let poll = mio::Poll::new()?;
     let registry = poll.registry().try_clone()?;

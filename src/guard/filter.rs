@@ -208,11 +208,7 @@ mod tests {
                     .iter()
                     .filter(|row| row.number == i64::from(number))
                     .collect();
-                for _ in 0..if own.iter().all(|row| row.tests.is_empty()) {
-                    1
-                } else {
-                    500
-                } {
+                for _ in 0..if own.is_empty() { 1 } else { 500 } {
                     let arguments = [(); 6].map(|()| values[random.usize(..values.len())]);
                     let holds = |test: &Test| {
                         (arguments[test.argument as usize] & test.mask == test.value) == test.equal

@@ -10,7 +10,7 @@ use nix::sys::signal::{Signal, kill};
 use nix::sys::uio::{RemoteIoVec, process_vm_readv};
 use nix::unistd::{Pid, getppid};
 use rustix::event::{PollFd, PollFlags, poll};
-use rustix::process::{Resource, WaitOptions, getrlimit, setrlimit, wait};
+use rustix::process::{WaitOptions, wait};
 use rustix::stdio;
 use serde::{Deserialize, Serialize};
 
@@ -97,7 +97,7 @@ impl Init<'_> {
         let was_killed = matches!(event, Event::Exited(KILLED));
         let outstays = matches!(event, Event::Exited(_)) && self.may_outstay();
         if self.control.send(&event, None).is_err() || was_killed || outstays {
-            // A pipeline must not wait for the guard.
+            // A pipeline must not wait for the guard. Since the command started, stdin is /dev/null.
             let _ = stdio::dup2_stderr(stdio::stdin());
             while self.control.receive::<Relay>().is_ok() {}
             // The supervisor may have been killed, and then has not done it.
@@ -307,9 +307,7 @@ fn stand_apart() -> Result<()> {
     nix::unistd::setsid()?;
     prctl::set_dumpable(false)?;
     std::env::set_current_dir("/")?;
-    let mut descriptors = getrlimit(Resource::Nofile);
-    descriptors.current = descriptors.maximum;
-    Ok(setrlimit(Resource::Nofile, descriptors)?)
+    Ok(sys::process::raise_descriptor_limit()?)
 }
 
 /// The guard reads each path out of its caller's memory.

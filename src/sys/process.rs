@@ -6,6 +6,7 @@ use nix::sched::CloneFlags;
 use nix::sys::signal::{SigHandler, Signal};
 use nix::unistd::Pid;
 use rustix::io::Errno;
+use rustix::process::{Resource, getrlimit, setrlimit};
 
 use super::checked;
 
@@ -58,6 +59,13 @@ pub fn close_others_on_exec() -> Result<(), Errno> {
     let flags = libc::CLOSE_RANGE_UNSHARE | libc::CLOSE_RANGE_CLOEXEC;
     // SAFETY: with CLOSE_RANGE_CLOEXEC nothing is closed now, so no owner is left dangling.
     checked(unsafe { libc::syscall(libc::SYS_close_range, 3, u32::MAX, flags) }).map(drop)
+}
+
+/// Raises this process's soft limit on descriptors to the hard one.
+pub fn raise_descriptor_limit() -> Result<(), Errno> {
+    let mut descriptors = getrlimit(Resource::Nofile);
+    descriptors.current = descriptors.maximum;
+    setrlimit(Resource::Nofile, descriptors)
 }
 
 pub fn restore_default(signal: Signal) -> nix::Result<()> {
