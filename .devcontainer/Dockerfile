@@ -1,10 +1,10 @@
-FROM rust:1.95-bookworm AS build
+FROM rust:1.100-bookworm AS build
 COPY Cargo.toml Cargo.lock /source/
 COPY profiles /source/profiles
 COPY src /source/src
 RUN cargo install --locked --path /source --root /usr/local
 
-FROM node:22-bookworm
+FROM node:26-bookworm
 RUN npm install --global @anthropic-ai/claude-code
 COPY --from=build /usr/local/bin/permbox /usr/local/bin/permbox
 # An editor's terminals are started beside the entrypoint, not below it.

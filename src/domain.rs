@@ -5,12 +5,12 @@
 /// `*` alone is every name, a leading `*.` is subdomains at any depth, and any other `*` stays
 /// within one label.
 pub fn matches(pattern: &str, name: &str) -> bool {
-    let pattern = pattern.strip_suffix('.').unwrap_or(pattern);
+    let pattern = pattern.trim_suffix('.');
     if pattern == "*" {
         return true;
     }
     let subdomains_of = pattern.strip_prefix("*.");
-    let mut labels = name.strip_suffix('.').unwrap_or(name).rsplit('.');
+    let mut labels = name.trim_suffix('.').rsplit('.');
     let mut wanted = subdomains_of.unwrap_or(pattern).rsplit('.');
     wanted.all(|wanted| labels.next().is_some_and(|label| fits(wanted, label)))
         && labels.next().is_some() == subdomains_of.is_some()

@@ -18,7 +18,7 @@ const MAX_HEADER_BYTES: usize = 1024;
 pub fn parse(content: &[u8]) -> Result<Vec<Entry>> {
     // git would cut a name or a value short there.
     ensure!(!content.contains(&0), "it contains a NUL byte");
-    let content = content.strip_prefix(b"\xef\xbb\xbf").unwrap_or(content);
+    let content = content.trim_prefix(b"\xef\xbb\xbf");
     let mut reader = Reader { rest: content };
     reader.entries().ok_or_else(|| {
         let read = &content[..(content.len() - reader.rest.len()).saturating_sub(1)];

@@ -20,7 +20,7 @@ pub fn project_dir(environment: &Environment, root: &Path) -> PathBuf {
 
 /// SHA-256, in hexadecimal.
 pub fn digest(bytes: &[u8]) -> String {
-    format!("{:x}", Sha256::digest(bytes))
+    hex::encode(Sha256::digest(bytes))
 }
 
 /// Creates `path` and its parents, closed to other users.

@@ -13,14 +13,17 @@ jobs:
     runs-on: ubuntu-24.04
     timeout-minutes: 90
     container:
-      image: rust:1.95-bookworm
+      image: rust:1.100-bookworm
       # The tests cover hosts with user namespaces too, and imitate Docker's defaults themselves.
       options: --privileged
     steps:
-      - uses: actions/checkout@v4
+      - uses: actions/checkout@v7
         with:
           persist-credentials: false
-      - uses: mamba-org/setup-micromamba@v2
+      - uses: actions/setup-node@v7
+        with:
+          node-version: 26
+      - uses: mamba-org/setup-micromamba@v3
         with:
           init-shell: none
       - name: Allow unprivileged user namespaces

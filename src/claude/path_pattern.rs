@@ -76,7 +76,7 @@ impl PathPattern {
         }
         let mut names: Vec<_> = rest.split('/').filter(|name| !name.is_empty()).collect();
         if names.is_empty() || names == ["."] || text == "~" {
-            let everything = format!("{}/**", text.strip_suffix('/').unwrap_or(text));
+            let everything = format!("{}/**", text.trim_suffix('/'));
             return Err(Unusable::new(
                 "a folder's contents are matched by `**`",
                 Some(everything),

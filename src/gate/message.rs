@@ -112,7 +112,7 @@ impl PlainRequest {
             .partition(|header| is_one_of(&["connection", "upgrade"], header));
         let path = url.rest.split('#').next().unwrap_or_default();
         Ok(Self {
-            path: format!("/{}", path.strip_prefix('/').unwrap_or(path)),
+            path: format!("/{}", path.trim_prefix('/')),
             target: Target {
                 host: url.host,
                 port: url.port,

@@ -148,7 +148,6 @@ impl Caller<'_> {
         self.guard
             .listener
             .is_waiting(self.call.id)
-            .then_some(())
             .ok_or(Errno::SRCH)
     }
 
@@ -183,7 +182,5 @@ impl Caller<'_> {
 }
 
 fn whole(copied: nix::Result<usize>, wanted: usize) -> Result<()> {
-    (copied.map_err(from_nix)? == wanted)
-        .then_some(())
-        .ok_or(Errno::FAULT)
+    (copied.map_err(from_nix)? == wanted).ok_or(Errno::FAULT)
 }

@@ -35,9 +35,9 @@ pub fn of(program: &File) -> io::Result<Option<Vec<u8>>> {
         number::<8>(&head, 32),
         number::<2>(&head, 56) as usize * SEGMENT,
     )?;
-    let mut segments = table.chunks_exact(SEGMENT);
+    let mut segments = table.as_chunks::<SEGMENT>().0.iter();
     let Some(loader) =
-        segments.find(|segment| number::<4>(segment, 0) == u64::from(libc::PT_INTERP))
+        segments.find(|segment| number::<4>(*segment, 0) == u64::from(libc::PT_INTERP))
     else {
         return Ok(None);
     };

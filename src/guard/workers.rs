@@ -57,7 +57,7 @@ impl Workers {
 pub fn add(guard: &'static Guard) -> Result<()> {
     let workers = &guard.workers;
     let one_more = |started| (started < workers.most).then_some(started + 1);
-    match workers.started.fetch_update(Relaxed, Relaxed, one_more) {
+    match workers.started.try_update(Relaxed, Relaxed, one_more) {
         Ok(number) => spawn(move || work(guard, number)),
         Err(_) => Ok(()),
     }

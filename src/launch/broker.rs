@@ -152,7 +152,7 @@ impl Broker {
                 .iter()
                 .all(|path| permits(path.as_ref(), false, true)),
         };
-        allowed.then_some(()).ok_or(Errno::ACCESS)
+        allowed.ok_or(Errno::ACCESS)
     }
 
     /// A listener on the host: on loopback, or on every address if its port is published.
@@ -213,7 +213,5 @@ fn is_stale(path: &Path) -> Result<()> {
         SocketFlags::CLOEXEC,
         None,
     )?;
-    (connect_to_file(&probe, path) == Err(Errno::CONNREFUSED))
-        .then_some(())
-        .ok_or(Errno::ACCESS)
+    (connect_to_file(&probe, path) == Err(Errno::CONNREFUSED)).ok_or(Errno::ACCESS)
 }

@@ -119,7 +119,6 @@ impl ProtectedFiles {
     pub fn require_indexed(&mut self, path: &Path, template: OwnedFd) -> Result<()> {
         self.vetter
             .is_indexed(path, &read(template)?.bytes)
-            .then_some(())
             .ok_or(Errno::ACCESS)
     }
 

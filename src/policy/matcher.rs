@@ -138,7 +138,7 @@ struct Heritage {
     sheltered: bool,
     no_symlinks: bool,
     protection: Option<Protection>,
-    rules: SmallVec<[FileRule; 6]>,
+    rules: SmallVec<FileRule, 6>,
 }
 
 /// The end of a walk down a path.
@@ -185,7 +185,7 @@ impl Matcher {
 
     pub(super) fn walk(&self, path: &Path, is_dir: bool) -> Walk {
         let mut walk = Walk::default();
-        let mut marks = SmallVec::<[&Mark; 16]>::new();
+        let mut marks = SmallVec::<&Mark, 16>::new();
         let mut buffers = [self.trie.start(&mut |mark| marks.push(mark)), States::new()];
         let [mut states, mut next] = buffers.each_mut();
         walk.apply(&mut marks, true);
@@ -248,7 +248,7 @@ impl Matcher {
 }
 
 impl Walk {
-    fn apply(&mut self, marks: &mut SmallVec<[&Mark; 16]>, is_dir: bool) {
+    fn apply(&mut self, marks: &mut SmallVec<&Mark, 16>, is_dir: bool) {
         marks.sort_unstable_by_key(|mark| mark.order());
         let heritage = &mut self.heritage;
         for mark in marks.iter() {

@@ -14,7 +14,7 @@ use smallvec::SmallVec;
 use crate::claude::{Glob, Segment, fold};
 
 pub(super) type NodeId = u32;
-pub(super) type States = SmallVec<[NodeId; 16]>;
+pub(super) type States = SmallVec<NodeId, 16>;
 
 /// The node of `/`. No edge leads to it, so it also stands for "none".
 pub(super) const ROOT: NodeId = 0;
@@ -244,7 +244,7 @@ impl<M> Trie<M> {
         next: &mut States,
         on_mark: &mut impl FnMut(&'a M),
     ) {
-        let mut buffer = SmallVec::<[u8; 256]>::new();
+        let mut buffer = SmallVec::<u8, 256>::new();
         let folded = folded(name, &mut buffer);
         next.clear();
         for &from in states {
@@ -331,11 +331,11 @@ impl<M> Trie<M> {
 }
 
 /// `name` as rules see it: valid UTF-8 in folded case. Allocates only beyond ASCII.
-fn folded<'a>(name: &'a [u8], buffer: &'a mut SmallVec<[u8; 256]>) -> &'a [u8] {
+fn folded<'a>(name: &'a [u8], buffer: &'a mut SmallVec<u8, 256>) -> &'a [u8] {
     if !name.is_ascii() {
-        buffer.extend_from_slice(fold(&String::from_utf8_lossy(name)).as_bytes());
+        buffer.extend(fold(&String::from_utf8_lossy(name)).as_bytes());
     } else if name.iter().any(u8::is_ascii_uppercase) {
-        buffer.extend_from_slice(name);
+        buffer.extend(name);
         buffer.make_ascii_lowercase();
     } else {
         return name;

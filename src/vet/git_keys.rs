@@ -263,7 +263,7 @@ fn is_network_address(address: &[u8]) -> bool {
 }
 
 fn local_path(address: &[u8]) -> Option<&[u8]> {
-    let path = address.strip_prefix(b"file://").unwrap_or(address);
+    let path = address.trim_prefix(b"file://");
     let is_odd = |byte: &u8| byte.is_ascii_control() || b":%".contains(byte);
     (!path.is_empty() && !path.starts_with(b"-") && !path.iter().any(is_odd)).then_some(path)
 }

@@ -10,7 +10,7 @@ pub fn vet(places: &Places, path: &Path, candidate: &[u8]) -> Result<(), String>
     if places.is_own_git_file(path) {
         return Err("it says where this repository is".into());
     }
-    let text = candidate.strip_suffix(b"\n").unwrap_or(candidate);
+    let text = candidate.trim_suffix(b"\n");
     let folder = path.parent().unwrap_or(path);
     let is_worktree_entry = folder.parent().is_some_and(|up| up.ends_with("worktrees"));
     let is_sound = match path.file_name().and_then(|name| name.to_str()) {

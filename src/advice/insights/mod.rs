@@ -85,7 +85,7 @@ pub fn write(project: &Project, output: Option<&Path>) -> Result<Insights> {
     for (time, count) in review.times {
         tally
             .days
-            .entry(Some(time.to_zoned(TimeZone::UTC).date()))
+            .entry(Some(TimeZone::UTC.to_datetime(time).date()))
             .or_default()
             .refusals += count;
     }

@@ -99,7 +99,7 @@ pub fn check_process_entry(caller: &Caller, place: &Place, opening: Opening) -> 
         }
         None => !(opening.writes() && place.path.starts_with("/proc")),
     };
-    allowed.then_some(()).ok_or(Errno::ACCESS)
+    allowed.ok_or(Errno::ACCESS)
 }
 
 /// In a second mount of /proc, as a chroot has, `self` would be the guard.

@@ -64,7 +64,7 @@ pub fn socket(caller: &Caller) -> Outcome {
     if !can_send {
         // An unconnected UDP socket reports this, and is shut down all the same.
         net::shutdown(&file, Shutdown::Write)
-            .or_else(|error| (error == Errno::NOTCONN).then_some(()).ok_or(error))?;
+            .or_else(|error| (error == Errno::NOTCONN).ok_or(error))?;
         sys::socket::deafen(file.as_fd())?;
     }
     if !walls.borrows_sockets {

@@ -76,7 +76,7 @@ impl fmt::Display for Host {
 
 /// Checks the spelling of a name, lowers its case and drops a final dot.
 pub(super) fn canonical_name(text: &str) -> Result<String> {
-    let name = text.strip_suffix('.').unwrap_or(text);
+    let name = text.trim_suffix('.');
     ensure!(!name.is_empty(), "the host name is empty");
     ensure!(
         name.len() <= LONGEST_NAME,

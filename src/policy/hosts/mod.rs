@@ -187,7 +187,7 @@ impl Hosts {
         self.refusal(|pattern| pattern.covers_every_port() && pattern.covers_host(host))?;
         let listed =
             self.net == Net::Open || self.patterns(true).any(|pattern| pattern.covers_host(host));
-        listed.then_some(()).ok_or_else(|| not_listed(host, None))
+        listed.ok_or_else(|| not_listed(host, None))
     }
 
     /// May `host`, allowed by `grant`, be dialled at `address`? `is_own`: this machine has that address.

@@ -66,7 +66,6 @@ fn start(command: &mut Command) -> io::Result<()> {
     let status = command.stdin(Stdio::null()).status()?;
     status
         .success()
-        .then_some(())
         .ok_or_else(|| io::Error::other(status.to_string()))
 }
 
@@ -108,7 +107,5 @@ fn resolve(name: &str) -> io::Result<()> {
         .map_err(io::Error::other)?
         .answers
         .is_empty();
-    answered
-        .then_some(())
-        .ok_or(ErrorKind::PermissionDenied.into())
+    answered.ok_or(ErrorKind::PermissionDenied.into())
 }

@@ -36,10 +36,12 @@ impl Format {
     fn id_of(self, kind: &str, body: &[u8]) -> Id {
         let header = format!("{kind} {}\0", body.len());
         match self {
-            Self::Sha1 => hex(&Sha1::new_with_prefix(header).chain_update(body).finalize()),
-            Self::Sha256 => hex(&Sha256::new_with_prefix(header)
-                .chain_update(body)
-                .finalize()),
+            Self::Sha1 => hex::encode(Sha1::new_with_prefix(header).chain_update(body).finalize()),
+            Self::Sha256 => hex::encode(
+                Sha256::new_with_prefix(header)
+                    .chain_update(body)
+                    .finalize(),
+            ),
         }
     }
 
@@ -55,10 +57,6 @@ impl Format {
         ids.extend(stored.map(|lines| self.id_of("blob", &lines.concat())));
         ids
     }
-}
-
-fn hex(bytes: &[u8]) -> String {
-    bytes.iter().map(|byte| format!("{byte:02x}")).collect()
 }
 
 pub enum Object {
@@ -82,7 +80,7 @@ impl Tree {
             let (hash, after) = after[1..].split_at_checked(self.format.hash_bytes())?;
             let (mode, entry) = label.split_at(memchr::memchr(b' ', label)?);
             if &entry[1..] == name {
-                return Some((mode.starts_with(b"100"), hex(hash)));
+                return Some((mode.starts_with(b"100"), hex::encode(hash)));
             }
             rest = after;
         }
