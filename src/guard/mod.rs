@@ -12,7 +12,6 @@ mod ipc;
 mod net;
 mod processes;
 pub mod procfs;
-mod sprint;
 mod waiting;
 mod walls;
 mod workers;
@@ -76,7 +75,6 @@ pub struct Guard {
     handing_over: RwLock<()>,
 
     workers: workers::Workers,
-    sprint: sprint::Sprint,
     waiting: waiting::Waiting,
     files: files::Files,
     programs: exec::Programs,
@@ -122,7 +120,6 @@ impl Guard {
             wake: eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)?,
             handing_over: RwLock::default(),
             workers: workers::Workers::new(),
-            sprint: sprint::Sprint::default(),
             waiting: waiting::Waiting::default(),
             files: files::Files::default(),
 

@@ -45,12 +45,6 @@ impl Workers {
     pub fn begin(&self) {
         self.begun.call_once(|| {});
     }
-
-    /// Has the resting threads look again at whether they are needed.
-    pub fn rouse(&self) {
-        let _resting = self.resting.lock();
-        self.needed.notify_all();
-    }
 }
 
 /// Starts one more thread, if there is room for it.
@@ -68,7 +62,7 @@ fn work(guard: &'static Guard, number: usize) -> Result<()> {
     let _ = scheduling::become_batch();
     let workers = &guard.workers;
     workers.begun.wait();
-    let is_spare = || workers.listening.load(Relaxed) >= MOST_LISTENING || guard.sprint.is_on();
+    let is_spare = || workers.listening.load(Relaxed) >= MOST_LISTENING;
     let mut calls = if number == 0 { 0 } else { CALLS_BEFORE_GROWING };
     loop {
         if is_spare() {
@@ -84,7 +78,6 @@ fn work(guard: &'static Guard, number: usize) -> Result<()> {
         }
         match call {
             Ok(call) => {
-                guard.sprint.consider(guard, call);
                 guard.handle(call);
             }
             Err(_) if has_no_callers(guard) => return Ok(()),

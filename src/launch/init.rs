@@ -95,8 +95,7 @@ impl Init<'_> {
             Err(failure) => Event::Failed(failure),
         };
         let was_killed = matches!(event, Event::Exited(KILLED));
-        let outstays = matches!(event, Event::Exited(_)) && self.may_outstay();
-        if self.control.send(&event, None).is_err() || was_killed || outstays {
+        if self.control.send(&event, None).is_err() || was_killed {
             // A pipeline must not wait for the guard. Since the command started, stdin is /dev/null.
             let _ = stdio::dup2_stderr(stdio::stdin());
             while self.control.receive::<Relay>().is_ok() {}
@@ -104,12 +103,6 @@ impl Init<'_> {
             scratch::remove_tree(&self.plan.run_dir);
         }
         0
-    }
-
-    /// Whoever closes a removed folder last may wait for the disk, so that had better be the guard.
-    /// But it must not keep the launcher's caller waiting, nor a lock of the caller's.
-    fn may_outstay(&self) -> bool {
-        self.plan.walls.namespaces.isolate_network() && self.job.inherited_only_streams
     }
 
     fn raise_walls(&self, stdout: Option<OwnedFd>, reach: &mut tree::Reach) -> Result<(), Failure> {

@@ -17,8 +17,6 @@ use crate::sys;
 pub struct Job {
     /// The mask that the command must start with.
     pub inherited_mask: SigSet,
-    /// Whether the launcher is known to have been given no descriptor but the standard three.
-    pub inherited_only_streams: bool,
     signals: SignalFd,
     terminal: Option<OwnedFd>,
     started_in_foreground: bool,
@@ -28,8 +26,6 @@ impl Job {
     /// Blocks every signal. The guard inherits that, and so does each thread.
     pub fn begin() -> Result<Self> {
         let inherited_mask = SigSet::all().thread_swap_mask(SigmaskHow::SIG_BLOCK)?;
-        // Since Linux 6.2, this size is the number of descriptors.
-        let inherited_only_streams = fs::stat(c"/proc/self/fd").is_ok_and(|open| open.st_size == 3);
         // Were it ignored, children would vanish with their status.
         sys::process::restore_default(Signal::SIGCHLD)?;
         let signals = SignalFd::with_flags(
@@ -45,7 +41,6 @@ impl Job {
         .ok();
         let mut job = Self {
             inherited_mask,
-            inherited_only_streams,
             signals,
             terminal,
             started_in_foreground: false,

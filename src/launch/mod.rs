@@ -93,8 +93,5 @@ fn launch(
     )?;
     scratch.furnish(&plan)?;
     let broker = broker::Broker::new(environment, policy, journal.clone())?;
-    let status = supervisor::supervise(&mut plan, job, broker, journal.as_deref(), scratch);
-    // After the fork, freeing them would copy each of their pages just to exit.
-    std::mem::forget((plan, journal));
-    status
+    supervisor::supervise(&mut plan, job, broker, journal.as_deref(), scratch)
 }

@@ -1,7 +1,6 @@
 //! What a launch puts on disk, and takes away again.
 
 use std::fs::{self, File};
-use std::os::fd::OwnedFd;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
@@ -14,8 +13,6 @@ use crate::pinned::{open_canonical, path_of};
 
 pub struct Scratch {
     run_dir: PathBuf,
-    /// The guard inherits this, so that it can be the one to wait for the folder to be freed.
-    _held: Option<OwnedFd>,
     /// Folders that had to exist for Landlock to grant them, parents first.
     stand_ins: Vec<PathBuf>,
     /// Shared locks that keep another run from removing a stand-in which this one was granted.
@@ -39,7 +36,6 @@ impl Scratch {
             )
         })?;
         Ok(Self {
-            _held: open_canonical(run_dir.path(), OFlags::PATH, 0).ok(),
             run_dir: run_dir.keep(),
             stand_ins: Vec::new(),
             in_use: Vec::new(),

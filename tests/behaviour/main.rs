@@ -2,6 +2,8 @@
 
 mod support;
 
+mod api_host;
+mod cleanup;
 mod client;
 mod client_settings;
 mod configuration;
@@ -15,6 +17,9 @@ mod faults;
 mod fidelity;
 mod files;
 mod git;
+mod git_config;
+mod git_vouching;
+mod hard_links;
 mod harness;
 mod history;
 mod home;
@@ -27,8 +32,11 @@ mod next_run;
 mod planting;
 mod programs;
 mod races;
+mod rule_sources;
+mod rule_statuses;
 mod side_doors;
-mod sprints;
+mod stalls;
 mod together;
 mod toolchains;
+mod user_setup;
 mod verify;

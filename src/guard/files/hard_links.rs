@@ -120,14 +120,6 @@ impl HardLinks {
 }
 
 fn search(guard: &Guard, known: &mut Knowledge) -> Result<()> {
-    let mut taken = std::mem::take(known);
-    let work = move |guard: &Guard| (search_roots(guard, &mut taken), taken);
-    let outcome;
-    (outcome, *known) = guard.sprint.at_full_priority(guard, work)?;
-    outcome
-}
-
-fn search_roots(guard: &Guard, known: &mut Knowledge) -> Result<()> {
     // The clock that file times come from.
     let began = ClockId::CLOCK_REALTIME_COARSE.now().map_err(from_nix)?;
     known.unsearchable = None;

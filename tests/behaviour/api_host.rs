@@ -1,0 +1,1 @@
+//! The real client against a TLS mock under the API's own name.

@@ -1,0 +1,1 @@
+//! Nothing that a run made for itself outlives it, however it ends.

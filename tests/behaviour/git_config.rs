@@ -1,0 +1,1 @@
+//! git's configuration: includes, extensions and hook folders.

@@ -1,0 +1,1 @@
+//! What permbox says of a rule is what it holds.

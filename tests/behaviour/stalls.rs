@@ -1,0 +1,1 @@
+//! One call delays no other, and signals change no result.

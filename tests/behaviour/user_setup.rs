@@ -1,0 +1,1 @@
+//! The user's own hooks, helpers and MCP servers run as they do bare, and cannot be changed from inside.
