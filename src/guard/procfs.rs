@@ -261,3 +261,35 @@ pub fn field(text: &[u8], name: &str, radix: u32) -> Result<u64> {
 pub fn number<T: FromStr>(digits: &[u8]) -> Option<T> {
     str::from_utf8(digits).ok()?.parse().ok()
 }
+#[cfg(test)]
+mod tests {
+    use std::io::{Read, Write};
+    use std::process::{Command, Stdio};
+
+    use super::*;
+
+    #[test]
+    fn kept_entries_follow_their_thread_and_end_with_it() {
+        let mut shell = Command::new("sh");
+        let shell = shell.stdin(Stdio::piped()).stdout(Stdio::piped());
+        let (proc, mut shell) = (Proc::open().unwrap(), shell.spawn().unwrap());
+        let pid = shell.id().cast_signed();
+        for (mask, folder, file) in [(0o27, "/", "/dev/null"), (0o2, "/dev", "/dev/zero")] {
+            let line =
+                format!("umask {mask:o}; cd {folder}; exec 7<{file}; exec sh -c 'echo; exec sh'\n");
+            shell
+                .stdin
+                .as_mut()
+                .unwrap()
+                .write_all(line.as_bytes())
+                .unwrap();
+            shell.stdout.as_mut().unwrap().read_exact(&mut [0]).unwrap();
+            assert_eq!(proc.umask(pid), Ok(mask));
+            assert_eq!(proc.link(pid, "cwd").unwrap(), folder.as_bytes());
+            assert_eq!(proc.link(pid, "fd/7").unwrap(), file.as_bytes());
+        }
+        assert_eq!(proc.link(pid, "fd/99"), Err(Errno::NOENT));
+        shell.wait().unwrap();
+        assert!(proc.umask(pid).is_err() && proc.link(pid, "cwd").is_err());
+    }
+}
