@@ -116,6 +116,13 @@ impl ProtectedFiles {
         Ok(())
     }
 
+    /// Puts back a file that git removed in order to write it anew, after that write has failed.
+    pub fn restore(&mut self, path: &Path) -> Result<()> {
+        let removed = self.removed.remove(path);
+        let removed = removed.filter(|_| path.symlink_metadata().is_err());
+        removed.map_or(Ok(()), |removed| commit(path, &removed))
+    }
+
     pub fn require_indexed(&mut self, path: &Path, template: OwnedFd) -> Result<()> {
         self.vetter
             .is_indexed(path, &read(template)?.bytes)
