@@ -101,6 +101,8 @@ pub(super) struct Builder<'a> {
     /// To set in the command's environment.
     pub variables: Vec<(String, PathBuf)>,
     pub handed_files: Vec<(PathBuf, Vec<u8>)>,
+    /// Files that the sandbox reads as other content, by canonical path.
+    pub substitutes: Vec<(PathBuf, Vec<u8>)>,
     pub notes: Vec<String>,
     /// Trees whose content the sandbox, or a repository, may have chosen.
     untrusted: Vec<PathBuf>,
@@ -120,6 +122,7 @@ impl<'a> Builder<'a> {
             pinned: Vec::new(),
             variables: Vec::new(),
             handed_files: Vec::new(),
+            substitutes: Vec::new(),
             notes: Vec::new(),
             untrusted: Vec::new(),
         }
@@ -209,7 +212,7 @@ impl<'a> Builder<'a> {
         });
     }
 
-    fn allow_missing_parents(&mut self, path: &Path) {
+    pub(super) fn allow_missing_parents(&mut self, path: &Path) {
         for parent in path.ancestors().skip(1) {
             if self.disk.resolve(parent).found != Found::Missing || self.is_untrusted(parent) {
                 return;
@@ -318,6 +321,11 @@ impl<'a> Builder<'a> {
         for name in INSTALL_FOLDERS {
             self.matcher.mark_pattern(anywhere, name, &installed);
         }
+    }
+
+    /// Has a read of the canonical `path` give `content`, whatever the file holds.
+    pub(super) fn substitute(&mut self, path: &Path, content: Vec<u8>) {
+        self.substitutes.push((path.to_owned(), content));
     }
 
     /// Gives the command a file of permbox's making, and points `variable` at it.
