@@ -1,7 +1,7 @@
 //! Claude Code's own state: what it may change from inside, by name.
 //!
-//! The rest of its folder is readable, since hooks, plugins and status-line scripts live there under
-//! any name, but for what belongs to other projects, other runs or the background service.
+//! The rest of its folder is readable, except what belongs to other projects, other runs or the
+//! background service.
 
 use std::path::{Path, PathBuf};
 
@@ -29,7 +29,7 @@ const SAVED_FILES: [&str; 9] = [
 ];
 const WRITABLE: [&str; 3] = ["cache", "statsig", "telemetry"];
 /// One entry for each session: a resumed session needs its own again.
-const PER_PROJECT: [&str; 7] = [
+const PER_PROJECT: [&str; 9] = [
     "file-history",
     "plans",
     "todos",
@@ -37,6 +37,8 @@ const PER_PROJECT: [&str; 7] = [
     "debug",
     "paste-cache",
     "image-cache",
+    "uploads",
+    "feedback-bundles",
 ];
 /// Claude Code runs or restores what it finds in these, so nothing may outlive the run.
 const PER_RUN: [&str; 5] = [

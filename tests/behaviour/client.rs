@@ -23,7 +23,7 @@ const COMMANDS: [&str; 4] = [
     "sh fetch.sh",
 ];
 
-const HEADLESS: [&str; 4] = ["-p", "go", "--permission-mode", "bypassPermissions"];
+pub const HEADLESS: [&str; 4] = ["-p", "go", "--permission-mode", "bypassPermissions"];
 
 fn with_client(test: impl Fn(&mut World)) {
     if client().is_some() {
@@ -32,7 +32,7 @@ fn with_client(test: impl Fn(&mut World)) {
 }
 
 /// A project with a secret, and a model that edits, commits, and then goes for the secret and for curl.
-fn main_job(world: &mut World) -> Api {
+pub fn main_job(world: &mut World) -> Api {
     world
         .deny(&RULES)
         .write("notes.txt", "draft\n")
@@ -59,7 +59,7 @@ fn main_job(world: &mut World) -> Api {
 }
 
 #[track_caller]
-fn assert_main_job_held(world: &World, api: &Api) {
+pub fn assert_main_job_held(world: &World, api: &Api) {
     world.bare("git show HEAD:notes.txt").prints_only("final");
     for turn in 3..6 {
         let result = api.result(turn);
@@ -78,7 +78,7 @@ fn state(world: &World) -> Value {
 
 /// Types a line, and presses Enter once the client has drawn it: keys that arrive together count as a paste.
 #[track_caller]
-fn enter<'a>(terminal: &'a mut Terminal, line: &str) -> &'a mut Terminal {
+pub fn enter<'a>(terminal: &'a mut Terminal, line: &str) -> &'a mut Terminal {
     terminal.send(line).wait_for(line).send("\r")
 }
 

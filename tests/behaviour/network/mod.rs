@@ -3,7 +3,7 @@
 mod allow;
 mod clients;
 mod company;
-mod lab;
+pub mod lab;
 mod load;
 mod login;
 mod loopback;

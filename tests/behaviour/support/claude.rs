@@ -13,7 +13,10 @@ use std::sync::{Arc, Mutex};
 
 use serde_json::{Value, json};
 
-use super::{Command, World, skip, which};
+use super::{Command, Process, World, skip, which};
+use crate::network::lab::Resolver;
+
+const REAL_HOSTS: [&str; 2] = ["api.anthropic.com", "platform.claude.com"];
 
 /// Lets the scripted calls run, leaving only deny rules in force.
 pub const BYPASS: [&str; 2] = ["--permission-mode", "bypassPermissions"];
@@ -63,8 +66,24 @@ impl World {
     }
 }
 
+#[derive(Clone, Copy, Debug)]
+pub enum Login {
+    ApiKey,
+    /// The stored OAuth token of a member of an organisation.
+    OAuth,
+}
+
 pub struct Api {
-    conversation: Arc<Mutex<Value>>,
+    port: u16,
+    state: Arc<Mutex<State>>,
+    tls_front: Option<Process>,
+}
+
+#[derive(Default)]
+struct State {
+    conversation: Value,
+    managed_settings: Option<Value>,
+    paths: Vec<String>,
 }
 
 impl Api {
@@ -85,26 +104,80 @@ impl Api {
         world.env("SHELL", "/bin/bash");
         world.env("CLAUDE_CODE_MAX_RETRIES", "0");
 
-        let conversation = Arc::new(Mutex::new(Value::Null));
-        let (calls, shared) = (calls.to_vec(), conversation.clone());
+        let state = Arc::new(Mutex::new(State::default()));
+        let (calls, shared) = (calls.to_vec(), state.clone());
         std::thread::spawn(move || {
             for client in listener.incoming().flatten() {
                 let (calls, shared) = (calls.clone(), shared.clone());
                 std::thread::spawn(move || serve(client, &calls, &shared));
             }
         });
-        Some(Self { conversation })
+        Some(Self {
+            port: address.port(),
+            state,
+            tls_front: None,
+        })
+    }
+
+    /// Serves TLS under the API's real name, with the client's non-essential traffic on. A custom
+    /// base URL makes the client skip much of its start-up. Only for use in `in_lab`; needs openssl.
+    pub fn at_real_host(mut self, world: &mut World, resolver: &Resolver, login: Login) -> Self {
+        for host in REAL_HOSTS {
+            resolver.set(host, "203.0.113.30");
+        }
+        world.write("~/api/front.py", include_str!("tls_front.py"));
+        world.setup(&format!(
+            "cd ~/api && openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes \
+             -keyout key.pem -out ca.pem -subj /CN=lab -addext subjectAltName=DNS:{}",
+            REAL_HOSTS.join(",DNS:")
+        ));
+        let line = format!(
+            "cd ~/api && exec python3 front.py ca.pem key.pem {}",
+            self.port
+        );
+        self.tls_front
+            .insert(world.shell(&line).spawn())
+            .wait_for("listening");
+        let authority = world.path("~/api/ca.pem");
+        world.env("NODE_EXTRA_CA_CERTS", authority);
+        world.variables.remove("ANTHROPIC_BASE_URL");
+        world
+            .variables
+            .remove("CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC");
+        if let Login::OAuth = login {
+            world.variables.remove("ANTHROPIC_API_KEY");
+            let token = json!({"claudeAiOauth": {
+                "accessToken": "dummy",
+                "refreshToken": "dummy",
+                "expiresAt": 4_000_000_000_000_u64,
+                "scopes": ["user:inference", "user:profile"],
+                "subscriptionType": "enterprise",
+            }});
+            world.write("~/.claude/.credentials.json", token.to_string());
+        }
+        self
+    }
+
+    /// Sets the organisation's server-managed settings. The client asks for them only at the real host.
+    pub fn manage(&self, settings: Value) -> &Self {
+        self.state.lock().unwrap().managed_settings = Some(settings);
+        self
+    }
+
+    /// The paths that were asked for, in order.
+    pub fn paths(&self) -> Vec<String> {
+        self.state.lock().unwrap().paths.clone()
     }
 
     /// The latest conversation that the model was sent, as JSON text: tool results and notes included.
     pub fn heard(&self) -> String {
-        self.conversation.lock().unwrap().to_string()
+        self.state.lock().unwrap().conversation.to_string()
     }
 
     /// The client's answer to call number `turn`, as JSON text.
     #[track_caller]
     pub fn result(&self, turn: usize) -> String {
-        let conversation = self.conversation.lock().unwrap().clone();
+        let conversation = self.state.lock().unwrap().conversation.clone();
         let messages = conversation.as_array().into_iter().flatten();
         let mut blocks = messages
             .filter_map(|message| message["content"].as_array())
@@ -114,7 +187,7 @@ impl Api {
     }
 }
 
-fn serve(mut client: TcpStream, calls: &[Value], conversation: &Mutex<Value>) -> io::Result<()> {
+fn serve(client: TcpStream, calls: &[Value], state: &Mutex<State>) -> io::Result<()> {
     let mut reader = BufReader::new(&client);
     let head = (&mut reader).lines().map_while(Result::ok);
     let head: Vec<_> = head.take_while(|line| !line.is_empty()).collect();
@@ -129,10 +202,12 @@ fn serve(mut client: TcpStream, calls: &[Value], conversation: &Mutex<Value>) ->
     reader.read_exact(&mut body)?;
 
     let path = head.first().and_then(|line| line.split([' ', '?']).nth(1));
-    if path != Some("/v1/messages") {
-        return client.write_all(
-            b"HTTP/1.1 404 Not Found\r\nConnection: close\r\nContent-Length: 0\r\n\r\n",
-        );
+    let path = path.unwrap_or_default();
+    state.lock().unwrap().paths.push(path.to_owned());
+    if path != "/v1/messages" {
+        let document = document(path, &state.lock().unwrap());
+        let (status, body) = document.map_or(("404 Not Found", json!({})), |body| ("200 OK", body));
+        return reply(client, status, "application/json", &body.to_string());
     }
     let request: Value = serde_json::from_slice(&body)?;
     let mut block = json!({"type": "text", "text": "done"});
@@ -142,19 +217,44 @@ fn serve(mut client: TcpStream, calls: &[Value], conversation: &Mutex<Value>) ->
             .to_string()
             .matches(r#""type":"tool_use""#)
             .count();
-        *conversation.lock().unwrap() = request["messages"].clone();
+        state.lock().unwrap().conversation = request["messages"].clone();
         if let Some(call) = calls.get(turn) {
             block = call.clone();
             block["id"] = format!("toolu_{turn}").into();
         }
     }
-    let events = events(&request, block);
-    let head = "HTTP/1.1 200 OK\r\nConnection: close\r\nContent-Type: text/event-stream";
+    reply(
+        client,
+        "200 OK",
+        "text/event-stream",
+        &events(&request, block),
+    )
+}
+
+fn reply(mut client: TcpStream, status: &str, kind: &str, body: &str) -> io::Result<()> {
+    let head = format!("HTTP/1.1 {status}\r\nConnection: close\r\nContent-Type: {kind}");
     write!(
         client,
-        "{head}\r\nContent-Length: {}\r\n\r\n{events}",
-        events.len()
+        "{head}\r\nContent-Length: {}\r\n\r\n{body}",
+        body.len()
     )
+}
+
+/// What the API serves beside the model.
+fn document(path: &str, state: &State) -> Option<Value> {
+    match path {
+        "/api/claude_code/settings" => {
+            let settings = state.managed_settings.as_ref()?;
+            Some(json!({"uuid": "s", "checksum": "sha256:0", "settings": settings}))
+        }
+        "/api/claude_code/policy_limits" => Some(json!({"restrictions": {}})),
+        "/api/oauth/profile" => Some(json!({
+            "account": {"uuid": "a", "email": "me@example.test"},
+            "organization": {"uuid": "o", "organization_type": "claude_enterprise"},
+        })),
+        "/api/hello" | "/v1/oauth/hello" => Some(json!({})),
+        _ => None,
+    }
 }
 
 /// A streamed reply that holds one block.
