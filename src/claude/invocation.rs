@@ -26,7 +26,9 @@ const LAUNCHERS: [(&str, &[&str]); 12] = [
 ];
 const LAUNCHER_VERBS: [&str; 3] = ["exec", "dlx", "x"];
 
-const ONE_VALUE: [&str; 32] = [
+const ONE_VALUE: [&str; 34] = [
+    "--plugin-dir-no-mcp",
+    "--append-subagent-system-prompt-file",
     "--agent",
     "--agents",
     "--append-system-prompt",
@@ -119,6 +121,10 @@ pub struct Invocation {
     setting_sources: Option<Vec<String>>,
     /// `--add-dir`, as written.
     pub add_dirs: Vec<PathBuf>,
+    /// Flags whose values can name a file or folder that Claude Code loads or writes, with each value.
+    pub file_flags: Vec<(String, OsString)>,
+    /// `--strict-mcp-config`: only the servers of `--mcp-config` start.
+    pub strict_mcp_config: bool,
     pub output_format: Option<String>,
     /// `-p`: there is no terminal interface.
     pub print: bool,
@@ -188,6 +194,18 @@ impl Invocation {
             "--allowedTools" | "--allowed-tools" => self.allowed_tools.extend(rules()),
             "--setting-sources" => self.setting_sources = Some(rules().collect()),
             "--add-dir" => self.add_dirs.extend(values.into_iter().map(PathBuf::from)),
+            "--mcp-config"
+            | "--plugin-dir"
+            | "--plugin-dir-no-mcp"
+            | "--agents"
+            | "--system-prompt-file"
+            | "--append-system-prompt-file"
+            | "--append-subagent-system-prompt-file"
+            | "--debug-file" => {
+                self.file_flags
+                    .extend(values.into_iter().map(|value| (flag.to_owned(), value)));
+            }
+            "--strict-mcp-config" => self.strict_mcp_config = true,
             "--output-format" => self.output_format = texts().next(),
             "--print" | "-p" | "-cp" | "-pc" => self.print = true,
             "--bare" | "--safe-mode" => self.skips_hooks = true,
