@@ -117,11 +117,18 @@ pub fn read<State: Default + Send>(
     let threads =
         std::thread::available_parallelism().map_or(1, |count| count.get().min(MAX_THREADS));
     let (states, parts): (_, Vec<_>) = std::thread::scope(|scope| {
-        let workers: Vec<_> = (0..threads).map(|_| scope.spawn(work)).collect();
-        workers
+        // Those that cannot start leave their share to this thread.
+        let start = |_| {
+            std::thread::Builder::new()
+                .name("transcripts".to_owned())
+                .spawn_scoped(scope, work)
+        };
+        let workers: Vec<_> = (1..threads).flat_map(start).collect();
+        let own = work();
+        let theirs = workers
             .into_iter()
-            .map(|worker| worker.join().expect("no thread panics"))
-            .unzip()
+            .map(|worker| worker.join().expect("no thread panics"));
+        theirs.chain([own]).unzip()
     });
     let sum = |field: fn(&Coverage) -> u64| parts.iter().map(field).sum();
     let coverage = Coverage {

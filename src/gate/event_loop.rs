@@ -46,11 +46,19 @@ pub(super) fn spawn<F>(task: impl FnOnce() -> F + Send + 'static) -> io::Result<
 where
     F: Future<Output = ()> + 'static,
 {
-    let mailbox = match &mut *MAILBOX.lock() {
+    mailbox()?.post(Message::Start(Box::new(|| Box::pin(task()))))
+}
+
+/// Starts the loop's thread ahead of the first connection. The process cannot fork after this.
+pub fn start() -> io::Result<()> {
+    mailbox().map(drop)
+}
+
+fn mailbox() -> io::Result<Arc<Mailbox>> {
+    Ok(match &mut *MAILBOX.lock() {
         Some(mailbox) => Arc::clone(mailbox),
-        unstarted => Arc::clone(unstarted.insert(start()?)),
-    };
-    mailbox.post(Message::Start(Box::new(|| Box::pin(task()))))
+        unstarted => Arc::clone(unstarted.insert(start_thread()?)),
+    })
 }
 
 /// Has the calling task polled whenever `stream` changes state.
@@ -107,7 +115,7 @@ impl Wake for TaskWaker {
     }
 }
 
-fn start() -> io::Result<Arc<Mailbox>> {
+fn start_thread() -> io::Result<Arc<Mailbox>> {
     // The usual soft limit of 1,024 descriptors would carry only 500 connections.
     crate::sys::process::raise_descriptor_limit().ok();
 

@@ -35,6 +35,7 @@ use rustix::process::{Resource, getrlimit};
 
 use self::delivery::Delivery;
 pub use self::delivery::drain;
+pub use self::event_loop::start;
 use self::listeners::is_listening;
 pub use self::listeners::listeners;
 use self::names::{NAMESERVER, Names};
@@ -43,10 +44,13 @@ pub use self::relay::relay;
 use self::resolver::Resolver;
 use self::socket::Socket;
 use self::upstream::Upstream;
+use crate::claude::json::read_bounded;
 use crate::denial::{Cause, Denial, Kind};
 use crate::environment::Environment;
 use crate::policy::hosts::{Grant, Host, Hosts, Net, Remembered, canonical_address};
 
+/// Lists that block advertising make it tens of megabytes long.
+const LARGEST_HOSTS_FILE: u64 = 64 << 20;
 const MOST_CONNECTIONS: u64 = 4096;
 /// Descriptors left for the rest of the supervisor when the hard limit is low.
 const RESERVED_DESCRIPTORS: u64 = 128;
@@ -175,7 +179,8 @@ impl Gate {
 
     /// The sandbox's `/etc/hosts`, for resolvers that cannot ask the nameserver over TCP.
     pub fn hosts_file(&self) -> String {
-        let own_file = std::fs::read("/etc/hosts").unwrap_or_default();
+        let own_file = read_bounded("/etc/hosts".as_ref(), LARGEST_HOSTS_FILE);
+        let own_file = own_file.ok().flatten().unwrap_or_default();
         let hostname = nix::unistd::gethostname().unwrap_or_default();
         let hosts = self.0.current_hosts();
         let is_allowed = |name: &&str| hosts.judge_lookup(&Host::Name((*name).to_owned())).is_ok();

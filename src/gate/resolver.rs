@@ -52,9 +52,11 @@ impl Resolver {
         }
         let lookup = Arc::new(Lookup::new());
         let (running, wanted) = (Arc::clone(&lookup), name.to_owned());
-        std::thread::Builder::new()
-            .name("lookup".to_owned())
-            .spawn(move || running.run(&wanted))?;
+        let thread = std::thread::Builder::new().name("lookup".to_owned());
+        if thread.spawn(move || running.run(&wanted)).is_err() {
+            // The process table is full. Other connections wait for this look-up, but none fails.
+            lookup.run(name);
+        }
         lookups.insert(name.to_owned(), Arc::clone(&lookup));
         Ok(lookup)
     }

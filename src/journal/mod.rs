@@ -118,16 +118,17 @@ impl Journal {
     }
 
     /// Call it after the fork, as it starts threads.
-    pub fn start(&self) {
-        if let Some(tools) = locked(&self.tools).as_mut() {
-            tools.start();
-        }
+    pub fn start(&self) -> std::io::Result<()> {
+        locked(&self.tools)
+            .as_mut()
+            .map_or(Ok(()), ToolWatch::start)
     }
 
     /// From now on, records an added deny rule at once. Should that fail, [`Self::finish`] still finds it.
     pub fn watch_rules(&self) {
         let (rules, recorder) = (self.rules.clone(), self.recorder.clone());
-        let _ = std::thread::Builder::new().spawn(move || -> Option<()> {
+        let thread = std::thread::Builder::new().name("rules".to_owned());
+        let _ = thread.spawn(move || -> Option<()> {
             let changes = Inotify::init(InitFlags::IN_CLOEXEC).ok()?;
             loop {
                 {

@@ -4,13 +4,15 @@ use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, anyhow, bail};
 use serde::Deserialize;
 
 use super::entry::{Class, Entry, VERSION};
+use crate::claude::json::read_bounded;
 use crate::environment::Environment;
 use crate::store;
 
+const LARGEST_LOG: u64 = 64 << 20;
 const KEPT_RUNS: usize = 200;
 const KEPT_FOR: Duration = Duration::from_secs(30 * 24 * 60 * 60);
 
@@ -36,11 +38,9 @@ pub fn denials(environment: &Environment, workspace: &Path) -> Result<Vec<Entry>
 
 /// Every entry of one log. One that another run has just pruned is empty.
 pub fn read(log: &Path) -> Result<Vec<Entry>> {
-    let entries = match std::fs::read(log) {
-        Ok(content) => parse(&content),
-        Err(error) if error.kind() == ErrorKind::NotFound => Ok(Vec::new()),
-        Err(error) => Err(error.into()),
-    };
+    let content =
+        read_bounded(log, LARGEST_LOG).map_err(|error| anyhow!("{error}; delete the file"));
+    let entries = content.and_then(|content| parse(&content.unwrap_or_default()));
     entries.with_context(|| format!("cannot read the denial log {}", log.display()))
 }
 

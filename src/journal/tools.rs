@@ -57,10 +57,12 @@ impl ToolWatch {
         self.writer.take().map(OwnedFd::from)
     }
 
-    pub fn start(&mut self) {
+    pub fn start(&mut self) -> io::Result<()> {
         self.writer = None;
-        let copy = |reader| std::thread::spawn(|| tap::copy(reader, io::stdout()));
-        self.tap = self.reader.take().map(copy);
+        let thread = std::thread::Builder::new().name("output".to_owned());
+        let copy = |reader| thread.spawn(|| tap::copy(reader, io::stdout()));
+        self.tap = self.reader.take().map(copy).transpose()?;
+        Ok(())
     }
 
     pub fn finish(self, journal: &Journal, status: u8) -> Found {

@@ -1,23 +1,25 @@
 //! The guard's process: raises the walls, forks the command, and is init to all that it starts.
 
-use std::io::IoSliceMut;
+use std::io::{self, IoSliceMut};
 use std::os::fd::{AsFd, OwnedFd};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, anyhow};
 use nix::sched::CloneFlags;
 use nix::sys::prctl;
 use nix::sys::signal::{Signal, kill};
 use nix::sys::uio::{RemoteIoVec, process_vm_readv};
 use nix::unistd::{Pid, getppid};
 use rustix::event::{PollFd, PollFlags, poll};
+use rustix::io::Errno;
 use rustix::process::{WaitOptions, wait};
 use rustix::stdio;
 use serde::{Deserialize, Serialize};
 
 use super::job::Job;
+use super::leftovers::{Kind, Leftovers};
 use super::namespaces::{self, Outside, Refusal};
 use super::plan::{Plan, Prepared};
-use super::{FAILED, command, landlock, privileges, scratch, tree};
+use super::{FAILED, command, landlock, privileges, tree};
 use crate::guard::channel::Channel;
 use crate::guard::files::held::Streams;
 use crate::guard::procfs::Proc;
@@ -58,7 +60,22 @@ pub enum Failure {
 
 impl From<anyhow::Error> for Failure {
     fn from(error: anyhow::Error) -> Self {
-        Self::Other(format!("{error:#}"))
+        Self::Other(format!("{:#}", explain(error)))
+    }
+}
+
+/// Adds the way out to an error that a full process table has caused.
+pub fn explain(error: anyhow::Error) -> anyhow::Error {
+    let is_full = error.downcast_ref() == Some(&Errno::AGAIN)
+        || error
+            .downcast_ref::<io::Error>()
+            .and_then(Errno::from_io_error)
+            == Some(Errno::AGAIN);
+    match is_full {
+        true => anyhow!(
+            "{error:#}; no more processes or threads can start, so end some, or raise `ulimit -u` or the container's limit"
+        ),
+        false => error,
     }
 }
 
@@ -69,6 +86,7 @@ pub struct Init<'a> {
     pub outside: Outside,
     pub announce: bool,
     pub control: &'a Channel,
+    pub leftovers: &'a Leftovers,
 }
 
 struct Running {
@@ -79,6 +97,7 @@ struct Running {
 impl Init<'_> {
     /// `stdout` is to be the command's, in place of the inherited one.
     pub fn run(&self, requests: Channel, stdout: Option<OwnedFd>) -> u8 {
+        self.leftovers.close_for_writing();
         let mut reach = tree::Reach::Search;
         let ending = self
             .raise_walls(stdout, &mut reach)
@@ -86,7 +105,6 @@ impl Init<'_> {
         let ending = ending
             .and_then(|running| Ok((self.watch(&running).context("the guard failed")?, running)));
         tree::kill_all(reach);
-        crate::gate::drain();
         let event = match ending {
             Ok((status, running)) => {
                 running.guard.map(Guard::finish);
@@ -94,13 +112,16 @@ impl Init<'_> {
             }
             Err(failure) => Event::Failed(failure),
         };
+        // The supervisor could be killed after the guard has gone. It still needs the temp folder.
+        (self.leftovers).remove_quietly(|kind| matches!(kind, Kind::Reserved | Kind::Entry(_)));
+        crate::gate::drain();
         let was_killed = matches!(event, Event::Exited(KILLED));
         if self.control.send(&event, None).is_err() || was_killed {
             // A pipeline must not wait for the guard. Since the command started, stdin is /dev/null.
             let _ = stdio::dup2_stderr(stdio::stdin());
             while self.control.receive::<Relay>().is_ok() {}
             // The supervisor may have been killed, and then has not done it.
-            scratch::remove_tree(&self.plan.run_dir);
+            self.leftovers.remove_quietly(|kind| kind != Kind::StandIn);
         }
         0
     }
@@ -176,6 +197,13 @@ impl Init<'_> {
             .guard
             .then(|| Guard::new(brief, &self.prepared.rows, listener, requests));
         let guard = guard.transpose().context("cannot prepare the guard")?;
+        // Later the command may have filled the process table.
+        if let Some(guard) = guard {
+            guard
+                .start_tending()
+                .context("cannot start the guard's threads")?;
+            crate::gate::start().context("cannot start the guard's threads")?;
+        }
         stand_apart().context("cannot detach the guard")?;
         self.await_confinement(command, ours)?;
 
@@ -238,21 +266,12 @@ impl Init<'_> {
 
     /// Reaps, forwards signals and reports stops, until the command or the supervisor ends.
     fn watch(&self, running: &Running) -> Result<u8> {
-        let mut untended = running.guard;
         let (mut stops, mut is_stopped) = (0, false);
         loop {
-            let watched = [self.control.as_fd(), self.job.signals()]
-                .into_iter()
-                .chain(untended.map(Guard::first_chore));
-            let mut watched: Vec<_> = watched
-                .map(|file| PollFd::from_borrowed_fd(file, PollFlags::IN))
-                .collect();
+            let mut watched = [self.control.as_fd(), self.job.signals()]
+                .map(|file| PollFd::from_borrowed_fd(file, PollFlags::IN));
             rustix::io::retry_on_intr(|| poll(&mut watched, None))?;
-            let is_ready = |index: usize| !watched[index].revents().is_empty();
-            if let Some(guard) = untended.take_if(|_| is_ready(2)) {
-                guard.start_tending()?;
-            }
-            let is_asked = is_ready(0);
+            let is_asked = !watched[0].revents().is_empty();
             // Whatever the guard itself was sent is dropped.
             self.job.signals_to_forward();
             while let Some((pid, status)) =

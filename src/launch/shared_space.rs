@@ -8,12 +8,15 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
+use rustix::io::Errno;
 
-use super::scratch::remove_tree;
+use super::leftovers::{Kind, Leftovers};
+use super::remove::remove_tree;
 use crate::environment::Environment;
 use crate::guard::files::{Facts, Identity};
 use crate::policy::{Policy, Reach};
 use crate::store;
+use crate::sys::from_io;
 
 /// The folder's name carries the version of its layout.
 const LEDGER: &str = "temp-v1";
@@ -24,6 +27,7 @@ pub struct SharedSpace {
     has_claimed: bool,
     /// Entries that no later run may find, such as shell snapshots. Links give one several names.
     for_this_run: FxHashMap<Identity, Vec<PathBuf>>,
+    leftovers: Option<Arc<Leftovers>>,
 }
 
 impl SharedSpace {
@@ -34,11 +38,41 @@ impl SharedSpace {
             ledger,
             has_claimed: false,
             for_this_run: FxHashMap::default(),
+            leftovers: None,
         }
+    }
+
+    /// Without this, no entry can be reserved.
+    pub(super) fn record_in(&mut self, leftovers: Arc<Leftovers>) {
+        self.leftovers = Some(leftovers);
+    }
+
+    /// Records a name that the sandbox is about to take, so that the entry is removed however the run ends.
+    pub fn reserve(&self, path: &Path) -> Result<(), Errno> {
+        // Whatever is there already is either recorded or somebody else's.
+        match Facts::at(path) {
+            Err(Errno::NOENT) => {}
+            Ok(facts) if self.for_this_run.contains_key(&facts.identity) => {}
+            Ok(_) => return Err(Errno::EXIST),
+            Err(error) => return Err(error),
+        }
+        self.record(path, Kind::Reserved)
+    }
+
+    fn record(&self, path: &Path, kind: Kind) -> Result<(), Errno> {
+        let is_per_run = self.policy.standing(path, false).reach == Reach::Own
+            && self.policy.top_entry(path) == Some(path);
+        let leftovers = self.leftovers.as_ref().filter(|_| is_per_run);
+        leftovers
+            .ok_or(Errno::ACCESS)?
+            .add(path, kind)
+            .map_err(from_io)
     }
 
     pub fn claim(&mut self, entry: Identity, path: PathBuf) {
         if self.policy.standing(&path, false).reach == Reach::Own {
+            // If this fails, the reservation stands, and the entry is removed all the same.
+            let _ = self.record(&path, Kind::Entry(entry));
             let names = self.for_this_run.entry(entry).or_default();
             names.retain(|name| *name != path && is_at(name) == Some(entry));
             names.push(path);
@@ -72,7 +106,7 @@ impl SharedSpace {
     pub fn finish(&self) {
         for (&entry, names) in &self.for_this_run {
             let present = names.iter().filter(|name| is_at(name) == Some(entry));
-            present.for_each(|name| remove_tree(name));
+            present.for_each(|name| _ = remove_tree(name));
         }
         if !self.has_claimed {
             return;

@@ -14,8 +14,9 @@ use rustix::io::Errno;
 use rustix::stdio;
 
 use super::broker::Broker;
-use super::init::{Event, Failure, Init, Relay};
+use super::init::{Event, Failure, Init, Relay, explain};
 use super::job::Job;
+use super::leftovers::Leftovers;
 use super::namespaces::{self, Outside};
 use super::plan::Plan;
 use super::scratch::Scratch;
@@ -44,9 +45,17 @@ pub fn supervise(
     // Should the guard die, its orphans come here.
     prctl::set_child_subreaper(true).context("cannot become a subreaper")?;
     let mut stdout = journal.and_then(Journal::take_stdout);
-    let sandbox = start(plan, &job, &mut stdout, journal.is_some())?;
-    let status =
-        settle_in(journal, stdout).and_then(|()| serve(&sandbox, &job, &mut broker, journal));
+    let sandbox = start(
+        plan,
+        &job,
+        &scratch.leftovers,
+        &mut stdout,
+        journal.is_some(),
+    )
+    .map_err(explain)?;
+    let status = settle_in(journal, stdout)
+        .map_err(explain)
+        .and_then(|()| serve(&sandbox, &job, &mut broker, journal));
     if status.is_err() {
         tree::kill_all(tree::Reach::Search);
     }
@@ -70,6 +79,7 @@ pub fn supervise(
 fn start(
     plan: &mut Plan,
     job: &Job,
+    leftovers: &Leftovers,
     stdout: &mut Option<OwnedFd>,
     announce: bool,
 ) -> Result<Sandbox> {
@@ -83,6 +93,7 @@ fn start(
             outside: Outside::current(),
             announce,
             control: &their_control,
+            leftovers,
         };
         let mut ours = Some((control, requests));
         let forked = sys::process::fork(namespaces::clone_flags(plan.walls.namespaces), || {
@@ -93,11 +104,16 @@ fn start(
         drop(their_control);
         let (control, requests) = ours.context("the channels are gone")?;
         let guard = match forked {
-            Err(error) if error != Errno::DEADLK && plan.walls.namespaces != Namespaces::None => {
+            // Neither says anything about namespaces, so neither is a reason to go without them.
+            Err(error @ (Errno::DEADLK | Errno::AGAIN)) => {
+                return Err(error).context("cannot fork the guard");
+            }
+            Err(_) if plan.walls.namespaces != Namespaces::None => {
                 plan.walls.namespaces = Namespaces::None;
                 continue;
             }
-            forked => forked.context("cannot fork the guard; is /proc mounted?")?,
+            Err(Errno::NOENT) => bail!("cannot fork the guard; is /proc mounted?"),
+            forked => forked.context("cannot fork the guard")?,
         };
         let failure = match control.receive() {
             Ok((Event::Started, _)) => {
@@ -125,7 +141,11 @@ fn settle_in(journal: Option<&Journal>, stdout: Option<OwnedFd>) -> Result<()> {
     if let Some(journal) = journal {
         release_streams(stdout.is_none())?;
         drop(stdout);
-        journal.start();
+        journal
+            .start()
+            .context("cannot pass on the command's output")?;
+        // Later the command may have filled the process table.
+        crate::gate::start().context("cannot start the gate")?;
     }
     Ok(())
 }

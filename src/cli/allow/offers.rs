@@ -3,11 +3,14 @@
 use anyhow::Result;
 
 use super::tools;
+use crate::claude::json::read_bounded;
 use crate::denial::Kind;
 use crate::environment::Environment;
 use crate::policy::Policy;
 use crate::policy::hosts::{Host, Url, narrowest_pattern, parse_authority};
 use crate::{git_config, journal};
+
+const LARGEST_GIT_CONFIG: u64 = 16 << 20;
 
 /// The sandbox chooses what is refused, so it must not be able to bury the other offers.
 const MOST_REFUSED: usize = 20;
@@ -81,9 +84,7 @@ fn remotes(policy: &Policy) -> Vec<(String, String)> {
         .repository
         .as_ref()
         .map(|repository| repository.common_dir.join("config"));
-    let content = file
-        .filter(|file| file.is_file())
-        .and_then(|file| std::fs::read(file).ok());
+    let content = file.and_then(|file| read_bounded(&file, LARGEST_GIT_CONFIG).ok()?);
     let entries = content.and_then(|content| git_config::parse(&content).ok());
     let remote = |entry: git_config::Entry| {
         let key = String::from_utf8(entry.key).ok()?;

@@ -12,7 +12,8 @@ use crate::environment::Environment;
 use crate::policy::{Policy, Reach};
 use crate::text::say;
 
-const PATIENCE: Duration = Duration::from_secs(60);
+const PATIENCE: Duration = Duration::from_secs(15);
+const LONGEST_ANSWER: u64 = 1 << 20;
 const MOST_LINKS: usize = 40;
 
 /// The variables that choose a registry. Others (`NODE_OPTIONS`, `PYTHONPATH`) can load project code.
@@ -67,10 +68,12 @@ const QUESTIONS: [Question; 5] = [
 /// Each tool's name with a URL that it reported. A tool that is not installed reports none.
 pub fn registries(environment: &Environment, policy: &Policy) -> Vec<(&'static str, String)> {
     let answers = std::thread::scope(|scope| {
-        let asking = QUESTIONS
-            .each_ref()
-            .map(|question| scope.spawn(|| ask(question, environment, policy)));
-        asking.map(|thread| thread.join())
+        let asking = QUESTIONS.each_ref().map(|question| {
+            let thread = std::thread::Builder::new().name(question.tool.to_owned());
+            thread.spawn_scoped(scope, || ask(question, environment, policy))
+        });
+        asking
+            .map(|thread| thread.map_or_else(|error| Ok(Err(error.into())), |thread| thread.join()))
     });
     let mut found = Vec::new();
     for (question, answer) in QUESTIONS.iter().zip(answers) {
@@ -129,13 +132,16 @@ fn ask(question: &Question, environment: &Environment, policy: &Policy) -> Resul
         if started.elapsed() > PATIENCE {
             child.kill()?;
             child.wait()?;
-            bail!("{} did not answer within {PATIENCE:?}", program.display());
+            bail!(
+                "{} did not answer within {PATIENCE:?}; check its config files, or give `permbox allow` the host's name",
+                program.display()
+            );
         }
         std::thread::sleep(Duration::from_millis(10));
     }
     let mut bytes = Vec::new();
     answer.rewind()?;
-    answer.read_to_end(&mut bytes)?;
+    answer.take(LONGEST_ANSWER).read_to_end(&mut bytes)?;
     Ok(String::from_utf8_lossy(&bytes).into_owned())
 }
 

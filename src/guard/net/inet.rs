@@ -255,7 +255,7 @@ pub fn listen(caller: &Caller, socket: &OwnedFd, backlog: i32) -> Result<()> {
         if !guard.policy.run.publish.contains(&server.address.port()) {
             confine_to_loopback(socket)?;
         }
-        if network.servers.would_join_the_host(server)? {
+        if network.servers.would_join_the_host(server, socket)? {
             return Err(Errno::ADDRINUSE);
         }
     }

@@ -52,15 +52,36 @@ impl Server {
         self.address.port() == to.port() && self.accepts(to.ip())
     }
 
-    /// Whether some listener overlaps this one, as the kernel sees it.
-    fn is_overlapped(&self) -> Result<bool> {
+    /// Whether this one and a listener on `other` could take the same connection.
+    fn may_overlap(&self, other: SocketAddr) -> bool {
+        let other = Self::widest(other);
+        let accepts = |one: &Self, other: &Self| one.accepts(other.address.ip().to_canonical());
+        self.address.port() == other.address.port()
+            && (accepts(self, &other) || accepts(&other, self))
+    }
+
+    /// The kernel's list of listeners does not say whether one on `::` takes IPv4 too.
+    fn widest(address: SocketAddr) -> Self {
+        Self {
+            address,
+            dual_stack: address.is_ipv6(),
+        }
+    }
+
+    /// Whether some listener overlaps this one, whose socket is `own`, as the kernel sees it.
+    fn is_overlapped(&self, own: &OwnedFd) -> Result<bool> {
         let family = self.address.as_any().address_family();
         let probe = net::socket_with(family, SocketType::STREAM, SocketFlags::CLOEXEC, None)?;
         sockopt::set_socket_reuseaddr(&probe, true)?;
         if self.address.is_ipv6() {
             sockopt::set_ipv6_v6only(&probe, !self.dual_stack)?;
         }
-        Ok(net::bind(&probe, &self.address) == Err(Errno::ADDRINUSE))
+        // Without this option on both, the probe would collide with `own` itself.
+        let was_reusable = sockopt::socket_reuseaddr(own)?;
+        sockopt::set_socket_reuseaddr(own, true)?;
+        let bound = net::bind(&probe, &self.address);
+        sockopt::set_socket_reuseaddr(own, was_reusable)?;
+        Ok(bound == Err(Errno::ADDRINUSE))
     }
 }
 
@@ -83,12 +104,12 @@ impl Servers {
     }
 
     /// Whether `server` would share a port with one of the host's, as `SO_REUSEPORT` lets it.
-    pub fn would_join_the_host(&self, server: Server) -> Result<bool> {
+    pub fn would_join_the_host(&self, server: Server, socket: &OwnedFd) -> Result<bool> {
         let (servers, listeners) = (self.0.lock(), gate::listeners().map_err(from_io)?);
-        let shares_port = listeners.iter().any(|(address, inode)| {
-            address.port() == server.address.port() && !servers.contains_key(inode)
-        });
-        Ok(shares_port && server.is_overlapped()?)
+        let shares_port = listeners
+            .iter()
+            .any(|(address, inode)| server.may_overlap(*address) && !servers.contains_key(inode));
+        Ok(shares_port && server.is_overlapped(socket)?)
     }
 
     /// Cheap, and true also for a server that has closed.
@@ -100,13 +121,9 @@ impl Servers {
         let servers = self.0.lock();
         let mut holder = Holder::Nobody;
         for (address, inode) in gate::listeners().map_err(from_io)? {
-            let widest = Server {
-                address,
-                dual_stack: address.is_ipv6(),
-            };
             match servers.get(&inode).filter(|own| own.address == address) {
                 Some(own) if own.serves(to) => holder = Holder::Inside,
-                None if widest.serves(to) => return Ok(Holder::Outside),
+                None if Server::widest(address).serves(to) => return Ok(Holder::Outside),
                 _ => {}
             }
         }

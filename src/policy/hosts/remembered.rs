@@ -1,15 +1,16 @@
 //! The hosts that `permbox allow` stored for a project, out of the sandbox's reach.
 
-use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use serde::{Deserialize, Serialize};
 
+use crate::claude::json;
 use crate::environment::Environment;
 use crate::store;
 
 const VERSION: u32 = 1;
+const LARGEST_FILE: u64 = 16 << 20;
 
 #[derive(Serialize, Deserialize)]
 struct Stored {
@@ -35,17 +36,13 @@ impl Remembered {
     }
 
     pub fn read(&self) -> Result<Vec<String>> {
-        let hosts = match std::fs::read_to_string(&self.path) {
-            Err(error)
-                if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory) =>
-            {
-                return Ok(Vec::new());
-            }
+        let hosts = match json::read_bounded(&self.path, LARGEST_FILE) {
             // Nothing can have been stored in a folder that this user cannot enter.
             Err(_) if self.path.symlink_metadata().is_err() => return Ok(Vec::new()),
-            text => text
-                .map_err(anyhow::Error::from)
-                .and_then(|text| parse(&text)),
+            Err(error) => Err(error.into()),
+            Ok(content) => str::from_utf8(&content.unwrap_or_default())
+                .map_err(Into::into)
+                .and_then(parse),
         };
         hosts.with_context(|| {
             format!(
