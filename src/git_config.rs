@@ -11,6 +11,9 @@ pub struct Entry {
     pub value: Option<Vec<u8>>,
 }
 
+/// The largest file that permbox reads.
+pub const MAX_FILE_BYTES: u64 = 16 << 20;
+
 /// With this, a long section header cannot multiply the size of a file in memory.
 const MAX_HEADER_BYTES: usize = 1024;
 

@@ -8,7 +8,7 @@ use super::json::read_bounded;
 use crate::git_config;
 
 const MAX_POINTER_BYTES: u64 = 8 << 10;
-const MAX_CONFIG_BYTES: u64 = 1 << 20;
+const MAX_ALTERNATES: usize = 16;
 const MAX_FOLDERS: usize = 50_000;
 
 /// All paths are free of symlinks.
@@ -52,9 +52,17 @@ impl Repository {
         None
     }
 
-    /// Its submodules at any depth, by their git directories.
+    /// Its checked-out submodules at any depth.
     pub fn submodules(&self) -> Vec<Repository> {
-        let (mut all, mut folders) = (Vec::new(), folders_in(&self.git_dir.join("modules")));
+        let found =
+            |folder: PathBuf| Some(Self::standalone(&configured_worktree(&folder)?, folder));
+        let folders = Self::submodule_git_dirs(&self.git_dir);
+        folders.into_iter().filter_map(found).collect()
+    }
+
+    /// The git directories of submodules below `git_dir`, at any depth.
+    pub fn submodule_git_dirs(git_dir: &Path) -> Vec<PathBuf> {
+        let (mut all, mut folders) = (Vec::new(), folders_in(&git_dir.join("modules")));
         for _ in 0..MAX_FOLDERS {
             let Some(folder) = folders.pop() else { break };
             // A submodule's name may have slashes.
@@ -63,9 +71,26 @@ impl Repository {
                 continue;
             }
             folders.extend(folders_in(&folder.join("modules")));
-            all.extend(configured_worktree(&folder).map(|top| Self::standalone(&top, folder)));
+            all.push(folder);
         }
         all
+    }
+
+    /// The object stores that `store` borrows from, as after `git clone --shared`. Nothing is verified.
+    pub fn alternates(store: &Path) -> Vec<PathBuf> {
+        let mut stores = vec![store.to_owned()];
+        for index in 0..MAX_ALTERNATES {
+            let Some(store) = stores.get(index).cloned() else {
+                break;
+            };
+            let list = read_bounded(&store.join("info/alternates"), MAX_POINTER_BYTES);
+            let list = list.ok().flatten().unwrap_or_default();
+            let lines = list.split(|&byte| byte == b'\n');
+            let lines = lines.filter(|line| !line.is_empty() && !line.starts_with(b"#"));
+            let paths = lines.map(|line| store.join(OsStr::from_bytes(line)));
+            stores.extend(paths.filter_map(|path| path.canonicalize().ok()));
+        }
+        stores.split_off(1)
     }
 
     /// The tops of all its linked worktrees.
@@ -141,7 +166,7 @@ fn pointer(file: &Path, prefix: &str) -> Option<PathBuf> {
 
 /// `core.worktree`, as git writes it for a submodule.
 fn configured_worktree(git_dir: &Path) -> Option<PathBuf> {
-    let config = read_bounded(&git_dir.join("config"), MAX_CONFIG_BYTES).ok()??;
+    let config = read_bounded(&git_dir.join("config"), git_config::MAX_FILE_BYTES).ok()??;
     let entries = git_config::parse(&config).ok()?;
     let tree = git_config::last_value(&entries, "core.worktree")?;
     git_dir.join(OsStr::from_bytes(tree)).canonicalize().ok()

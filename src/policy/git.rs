@@ -2,19 +2,24 @@
 
 use std::collections::BTreeSet;
 use std::ffi::OsStr;
+use std::io::ErrorKind;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::slice::from_ref;
 
-use super::disk::Found;
+use anyhow::{Result, anyhow, ensure};
+use rustc_hash::FxHashSet;
+
+use super::disk::{Found, Resolved};
 use super::grants::{Builder, Grant, Purpose};
+use super::matcher::Mark;
 use super::standing::Protected;
+use super::trust::Trust;
 use crate::claude::Repository;
 use crate::claude::json::read_bounded;
 use crate::git_config::{self, Entry};
 
-const MAX_BYTES: u64 = 1 << 20;
-const MAX_INCLUDES: usize = 256;
+const MAX_INCLUDES: usize = 1024;
 const SYSTEM_CONFIG: &str = "/etc/gitconfig";
 
 /// The ends of the keys whose value is the name of a remote.
@@ -30,14 +35,20 @@ const PATH_KEYS: [&str; 6] = [
     "gpg.ssh.allowedsignersfile",
 ];
 
-/// The user's own config files, and the identity that they give without a condition.
+/// What git's config files say that matters once the deny rules are known.
 #[derive(Default)]
 pub(super) struct UserGit {
+    /// The user's own config files.
     files: Vec<PathBuf>,
+    /// The name and e-mail address that those give without a condition.
     identity: Vec<Entry>,
+    /// The files that a repository's or the system's config includes, with their entries.
+    includes: Vec<(PathBuf, Vec<Entry>)>,
+    /// The ignore lists that the sandbox can write and that `git status` does not show.
+    pub exclude_files: Vec<PathBuf>,
 }
 
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
 enum Owner {
     User,
     /// Included by the user's config for some repositories only.
@@ -56,6 +67,14 @@ struct ConfigFile<'a> {
 
 impl Builder<'_> {
     pub(super) fn follow_git_config(&mut self, own: Option<&Repository>) -> UserGit {
+        self.read_git_config(own, None).unwrap_or_default()
+    }
+
+    pub(super) fn read_git_config(
+        &mut self,
+        own: Option<&Repository>,
+        trust: Option<&Trust>,
+    ) -> Result<UserGit> {
         let repositories = self.known_repositories(own);
         let users = match self.environment.path_var("GIT_CONFIG_GLOBAL") {
             Some(file) => [None, Some(file.to_owned())],
@@ -77,60 +96,151 @@ impl Builder<'_> {
                 found.git_dir.join("config.worktree"),
             ];
             files.extend(paths.map(|path| file(path, Owner::Repository, Some(found))));
+            user.exclude_files
+                .push(found.common_dir.join("info/exclude"));
+            self.protect_object_store(&found.common_dir.join("objects"));
+            // A submodule whose config is damaged is not among the known repositories.
+            for git_dir in Repository::submodule_git_dirs(&found.git_dir) {
+                if !repositories.iter().any(|known| known.git_dir == git_dir) {
+                    files.push(file(git_dir.join("config"), Owner::Repository, None));
+                }
+            }
         }
-        for index in 0..files.len() + MAX_INCLUDES {
+        if let Some((own, trust)) = own.zip(trust) {
+            self.grant_alternates(&own.common_dir.join("objects"), trust);
+        }
+        user.exclude_files
+            .extend(self.expand("$XDG_CONFIG_HOME/git/ignore"));
+        let (first_include, mut seen) = (files.len(), FxHashSet::default());
+        for index in 0.. {
             let Some(mut file) = files.get(index).cloned() else {
                 break;
             };
             let target = self.disk.resolve(&file.path);
+            let git_dir = file.repository.map(|found| &found.git_dir);
+            let folder = file.path.parent().map(|up| self.disk.resolve(up).path);
+            if !seen.insert((target.path.clone(), folder, file.owner, git_dir)) {
+                continue;
+            }
+            ensure!(
+                seen.len() <= first_include + MAX_INCLUDES,
+                "git's config includes more than {MAX_INCLUDES} files, the last being {}; remove some",
+                file.path.display()
+            );
             if file.owner != Owner::Repository {
                 self.grant_read(&file.path, Purpose::Dotfile);
             } else if !target.links.is_empty() {
                 self.pin_path(&file.path, Protected::GitConfig);
             }
-            if matches!(target.found, Found::Missing | Found::Device) {
+            let Some(entries) = self.read_entries(&target)? else {
                 continue;
-            }
-            let content = read_bounded(&target.path, MAX_BYTES).ok().flatten();
-            let entries = git_config::parse(&content.unwrap_or_default()).unwrap_or_default();
+            };
             // Only what the user wrote can open anything.
             if self.is_untrusted(&target.path) {
                 file.owner = Owner::Repository;
             }
-            if file.owner != Owner::Repository {
-                user.files.push(target.path);
-            }
             if let Some(found) = file.repository.filter(|found| Some(*found) == own) {
                 self.pin_remote_names(&found.top, &entries);
             }
-            for entry in entries {
-                files.extend(self.follow_entry(&entry, &file, &repositories));
-                let is_identity = matches!(&entry.key[..], b"user.name" | b"user.email");
-                if file.owner == Owner::User && is_identity {
-                    user.identity.push(entry);
+            for entry in &entries {
+                files.extend(self.follow_entry(entry, &file, &repositories));
+                if file.owner == Owner::User && is_identity(entry) {
+                    user.identity.push(entry.clone());
+                }
+                if entry.key == b"core.excludesfile" {
+                    let top = file.repository.map_or(self.workspace, |found| &found.top);
+                    let written = entry.value.as_deref().map(|value| self.git_path(value));
+                    user.exclude_files
+                        .extend(written.map(|path| top.join(path)));
                 }
             }
+            if file.owner != Owner::Repository {
+                user.files.push(target.path);
+            } else if index >= first_include {
+                user.includes.push((target.path, entries));
+            }
         }
-        user
+        user.exclude_files.retain(|path| {
+            let target = self.disk.resolve(path);
+            let mut way = target.links.iter().chain([&target.path]);
+            way.any(|step| self.is_untrusted(step))
+        });
+        Ok(user)
     }
 
-    /// Those that can be found without a search: the workspace's or else its folders', those of
-    /// added directories, and their submodules.
+    /// None if there is no such file, or if git cannot read it either and the sandbox cannot change that.
+    fn read_entries(&self, file: &Resolved) -> Result<Option<Vec<Entry>>> {
+        let is_fixed = !self.is_untrusted(&file.path);
+        if file.found == Found::Device || file.found == Found::Folder && is_fixed {
+            return Ok(None);
+        }
+        let entries = match read_bounded(&file.path, git_config::MAX_FILE_BYTES) {
+            Ok(content) => content.as_deref().map(git_config::parse).transpose(),
+            Err(error) if error.kind() == ErrorKind::PermissionDenied && is_fixed => Ok(None),
+            Err(error) => Err(error.into()),
+        };
+        entries.map_err(|error| {
+            anyhow!(
+                "cannot read the git config {}: {error}; the hooks and includes that it names \
+                 would be left unprotected, so repair or remove it",
+                file.path.display()
+            )
+        })
+    }
+
+    /// Those that can be found without a search: the workspace's, those of its direct subfolders
+    /// and of added directories, and their submodules.
     fn known_repositories(&self, own: Option<&Repository>) -> Vec<Repository> {
         let is_added = |grant: &&Grant| grant.writable && grant.source.is_some();
         let added = self.grants.iter().filter(is_added);
         let mut folders: Vec<_> = added.map(|grant| grant.path.clone()).collect();
-        if own.is_none() {
-            let entries = self.workspace.read_dir().into_iter().flatten().flatten();
-            let real = entries.filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir()));
-            let paths = real.map(|entry| entry.path());
-            folders.extend(paths.filter(|folder| folder.join(".git").exists()));
-        }
+        let entries = self.workspace.read_dir().into_iter().flatten().flatten();
+        let real = entries.filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir()));
+        let paths = real.map(|entry| entry.path());
+        folders.extend(paths.filter(|folder| folder.join(".git").exists()));
         let others = folders.iter().filter_map(|at| Repository::discover(at));
-        let mut all: Vec<_> = own.cloned().into_iter().chain(others).collect();
-        all.dedup();
-        let submodules: Vec<_> = all.iter().flat_map(Repository::submodules).collect();
-        [all, submodules].concat()
+        let mut all = Vec::new();
+        for found in own.cloned().into_iter().chain(others) {
+            if !all.contains(&found) {
+                all.extend(found.submodules());
+                all.push(found);
+            }
+        }
+        all
+    }
+
+    /// Commits made inside are found by listing the store, so the sandbox may not attach another one.
+    fn protect_object_store(&mut self, store: &Path) {
+        self.pin_path(&store.join("info/alternates"), Protected::Sealed);
+        let node = self.matcher.mark_path(store, &[]);
+        for entries in ["*", "*/*"] {
+            self.matcher
+                .mark_pattern(node, entries, &[Mark::NoSymlinks]);
+        }
+    }
+
+    /// A repository that the sandbox made can name any store, so each needs the user's trust.
+    fn grant_alternates(&mut self, store: &Path, trust: &Trust) {
+        let list = store.join("info/alternates");
+        for other in Repository::alternates(store) {
+            if !self.is_untrusted(&other)
+                && !self.is_too_wide(&other)
+                && trust.admits(
+                    &list.to_string_lossy(),
+                    "alternates",
+                    &other.to_string_lossy(),
+                )
+            {
+                self.grant_read(&other, Purpose::Requested);
+            }
+        }
+    }
+
+    fn git_path(&self, value: &[u8]) -> PathBuf {
+        match value.strip_prefix(b"~/") {
+            Some(rest) => self.environment.home.join(OsStr::from_bytes(rest)),
+            None => OsStr::from_bytes(value).into(),
+        }
     }
 
     /// Once a remote is removed, git takes its name for a path, and a push runs the hooks there.
@@ -171,10 +281,7 @@ impl Builder<'_> {
         if !is_include && !PATH_KEYS.iter().any(|known| known.as_bytes() == key) {
             return None;
         }
-        let written = match value.strip_prefix(b"~/") {
-            Some(rest) => self.environment.home.join(OsStr::from_bytes(rest)),
-            None => OsStr::from_bytes(value).into(),
-        };
+        let written = self.git_path(value);
         if is_include {
             let path = file.path.parent()?.join(written);
             self.pin_path(&path, Protected::Tracked);
@@ -232,17 +339,27 @@ impl Builder<'_> {
             "a rule denies {}, so git sees only your name and e-mail address",
             hidden.display()
         ));
-        let mut config = String::from("[user]\n");
-        for Entry { key, value } in user.identity {
-            let name = String::from_utf8_lossy(&key["user.".len()..]);
-            let value = String::from_utf8_lossy(value.as_deref().unwrap_or_default())
-                .replace('\\', r"\\")
-                .replace('"', "\\\"")
-                .replace('\n', r"\n");
-            config += &format!("\t{name} = \"{value}\"\n");
-        }
         if let Some(run_dir) = run_dir {
-            self.hand_over(run_dir, "GIT_CONFIG_GLOBAL", "gitconfig", config.into());
+            let config = identity_config(&user.identity);
+            self.hand_over(run_dir, "GIT_CONFIG_GLOBAL", "gitconfig", config);
         }
     }
+}
+
+fn is_identity(entry: &Entry) -> bool {
+    matches!(&entry.key[..], b"user.name" | b"user.email")
+}
+
+/// A config file with only the name and e-mail address among `entries`.
+fn identity_config(entries: &[Entry]) -> Vec<u8> {
+    let mut config = String::from("[user]\n");
+    for Entry { key, value } in entries.iter().filter(|entry| is_identity(entry)) {
+        let name = String::from_utf8_lossy(&key["user.".len()..]);
+        let value = String::from_utf8_lossy(value.as_deref().unwrap_or_default())
+            .replace('\\', r"\\")
+            .replace('"', "\\\"")
+            .replace('\n', r"\n");
+        config += &format!("\t{name} = \"{value}\"\n");
+    }
+    config.into()
 }

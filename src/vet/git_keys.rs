@@ -16,13 +16,17 @@ use crate::policy::Protected;
 const MAX_BYTES: usize = 1 << 20;
 
 /// Keys that are harmless whatever their value, by section. `*` is any subsection.
-const ANY_VALUE: [(&str, &str); 29] = [
+const ANY_VALUE: [(&str, &str); 32] = [
     ("author", "name email"),
+    (
+        "blame",
+        "ignorerevsfile markignoredlines markunblamablelines",
+    ),
     ("branch", "autosetupmerge autosetuprebase sort"),
     (
         "branch.*",
-        "description gh-merge-base github-pr-base-branch github-pr-owner-number merge rebase \
-         vscode-merge-base",
+        "description gh-merge-base github-pr-base-branch github-pr-owner-number gk-merge-base \
+         merge rebase vscode-merge-base",
     ),
     ("color", "branch diff status ui"),
     ("commit", "gpgsign verbose"),
@@ -36,24 +40,26 @@ const ANY_VALUE: [(&str, &str); 29] = [
     ("diff", "algorithm colormoved renamelimit renames"),
     (
         "extensions",
-        "objectformat partialclone refstorage relativeworktrees worktreeconfig",
+        "relativeworktrees submodulepathconfig worktreeconfig",
     ),
     ("fetch", "prune prunetags recursesubmodules"),
     ("gc", "auto autodetach"),
+    ("git-town", "main-branch perennial-branches"),
+    ("git-town-branch.*", "parent"),
     ("http", "lowspeedlimit lowspeedtime postbuffer version"),
     ("index", "sparse version"),
     ("init", "defaultbranch"),
     ("lfs", "repositoryformatversion"),
     ("lfs.*", "access locksverify"),
     ("log", "date decorate excludedecoration"),
-    ("maintenance", "auto"),
+    ("maintenance", "auto strategy"),
     ("merge", "conflictstyle ff renamelimit"),
     ("pull", "ff rebase"),
     ("push", "autosetupremote default followtags"),
     ("rebase", "autosquash autostash updaterefs"),
     (
         "remote.*",
-        "fetch gh-resolved partialclonefilter promisor prune tagopt",
+        "fetch followremotehead gh-resolved glab-resolved prune tagopt",
     ),
     ("rerere", "autoupdate enabled"),
     ("status", "branch short submodulesummary"),
@@ -66,7 +72,7 @@ const ANY_VALUE: [(&str, &str); 29] = [
     ("user", "email name"),
 ];
 
-const NETWORK_SCHEMES: [&str; 4] = ["https", "http", "ssh", "git"];
+const NETWORK_SCHEMES: [&str; 6] = ["https", "http", "ssh", "git", "git+ssh", "ssh+git"];
 
 /// Where a repository fetches from and pushes to, as `key = value`.
 pub type Routes = BTreeSet<String>;
@@ -134,15 +140,34 @@ fn split(key: &[u8]) -> (String, String) {
 fn names_a_remote(section: &str, name: &str) -> bool {
     matches!(
         (section, name),
-        ("branch.*", "remote" | "pushremote") | ("remote", "pushdefault")
+        ("branch.*", "remote" | "pushremote")
+            | ("remote", "pushdefault")
+            | ("extensions", "partialclone")
     )
+}
+
+/// The remote that this entry makes git fetch missing objects from, without being asked to.
+fn promisor(entry: &Entry) -> Option<&[u8]> {
+    let rest = entry.key.strip_prefix(b"remote.")?;
+    let keys = [&b".promisor"[..], b".partialclonefilter"];
+    keys.into_iter().find_map(|key| rest.strip_suffix(key))
+}
+
+/// The remote that an entry refers to: its name, or an address.
+fn remote_in(entry: &Entry) -> Option<&[u8]> {
+    let (section, name) = split(&entry.key);
+    let value = entry.value.as_deref();
+    promisor(entry).or(value.filter(|_| names_a_remote(&section, &name)))
 }
 
 fn routes(entries: &[Entry]) -> Routes {
     let route = |entry: &Entry| {
-        let ((section, name), value) = (split(&entry.key), entry.value.as_deref()?);
+        let (section, name) = split(&entry.key);
+        let value = entry.value.as_deref().unwrap_or(b"true");
         let is_url = section == "remote.*" && ["url", "pushurl"].contains(&&*name);
-        let is_route = is_url || names_a_remote(&section, &name) && !is_plain_name(value);
+        let is_promisor = promisor(entry).is_some() || entry.key == b"extensions.partialclone";
+        let is_address = remote_in(entry).is_some_and(|remote| !is_plain_name(remote));
+        let is_route = is_url || is_promisor || is_address;
         is_route.then(|| String::from_utf8_lossy(&[&entry.key, &b" = "[..], value].concat()).into())
     };
     entries.iter().filter_map(route).collect()
@@ -151,14 +176,11 @@ fn routes(entries: &[Entry]) -> Routes {
 /// The remotes that are named but have no address.
 fn dangling(entries: &[Entry]) -> BTreeSet<&[u8]> {
     let keys: FxHashSet<_> = entries.iter().map(|entry| &entry.key).collect();
-    let references = entries.iter().filter(|entry| {
-        let (section, name) = split(&entry.key);
-        names_a_remote(&section, &name)
-    });
     let is_defined =
         |name: &[u8]| name == b"." || keys.contains(&[b"remote.", name, b".url"].concat());
-    references
-        .filter_map(|entry| entry.value.as_deref())
+    entries
+        .iter()
+        .filter_map(remote_in)
         .filter(|name| is_plain_name(name) && !is_defined(name))
         .collect()
 }
@@ -181,6 +203,11 @@ impl File<'_> {
         match (&*section, &*name) {
             ("advice", _) => true,
             ("core", "bare") => value == b"false" || !self.is_own,
+            // Any other value can name a folder, in which git would then keep its refs.
+            ("extensions", "refstorage") => matches!(value, b"files" | b"reftable"),
+            // With another format, the commits that this run made could not be read when it ends.
+            ("extensions", "objectformat") => !self.is_own,
+            ("core", "sharedrepository") | ("receive", "denynonfastforwards") => !self.is_own,
             ("remote.*", "mirror") => !self.is_own,
             ("core", "fsmonitor") => value == b"false",
             ("core", "hookspath") => self.is_sealed_hooks_folder(value),
@@ -190,8 +217,8 @@ impl File<'_> {
             ("submodule.*", "update") => {
                 matches!(value, b"checkout" | b"merge" | b"none" | b"rebase")
             }
-            _ if names_a_remote(&section, &name) => {
-                is_plain_name(value) || self.is_safe_to_push_to(value)
+            _ if let Some(remote) = remote_in(entry) => {
+                is_plain_name(remote) || self.is_safe_to_push_to(remote)
             }
             _ => ANY_VALUE.iter().any(listed),
         }
@@ -235,7 +262,8 @@ impl File<'_> {
 
 pub fn is_plain_name(name: &[u8]) -> bool {
     let is_plain = |byte: &u8| byte.is_ascii_alphanumeric() || b"._-".contains(byte);
-    name == b"." || name.first().is_some_and(u8::is_ascii_alphanumeric) && name.iter().all(is_plain)
+    let starts_well = name.first().is_some_and(|first| !b".-".contains(first));
+    name == b"." || starts_well && name.iter().all(is_plain)
 }
 
 /// A URL of a built-in transport, or `[user@]host:path`, with nothing that ssh or a shell could act on.
@@ -249,6 +277,15 @@ fn is_network_address(address: &[u8]) -> bool {
         }
         Some(_) => return false,
         None => address.split_once(':').unwrap_or_default(),
+    };
+    // curl decodes a user name or password. ssh would get the decoded text as an argument.
+    let authority = match authority.rsplit_once('@') {
+        Some((user, host)) if address.starts_with("http://") || address.starts_with("https://") => {
+            let escapes = ["%20", "%2B", "%2F", "%3D", "%40", "%2b", "%2f", "%3d"];
+            let plain = |user: String, escape: &&str| user.replace(escape, "x");
+            &format!("{}@{host}", escapes.iter().fold(user.to_owned(), plain))
+        }
+        _ => authority,
     };
     let is_plain = |c: char| c.is_ascii_alphanumeric() || "._-:@[]".contains(c);
     let starts_well =
