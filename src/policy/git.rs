@@ -13,7 +13,7 @@ use rustc_hash::FxHashSet;
 use super::disk::{Found, Resolved};
 use super::grants::{Builder, Grant, Purpose};
 use super::matcher::Mark;
-use super::standing::Protected;
+use super::standing::{Protected, Reach};
 use super::trust::Trust;
 use crate::claude::Repository;
 use crate::claude::json::read_bounded;
@@ -331,6 +331,19 @@ impl Builder<'_> {
 
     /// git stops at a config file that it cannot read. Comes after the deny rules.
     pub(super) fn keep_git_identity(&mut self, user: UserGit, run_dir: Option<&Path>) {
+        for (path, entries) in &user.includes {
+            // CI services keep the job's token in such a file.
+            let standing = self.matcher.standing(path, false);
+            if standing.hidden || !matches!(standing.reach, Reach::Read | Reach::Write) {
+                self.substitute(path, identity_config(entries));
+                if !entries.iter().all(is_identity) {
+                    self.notes.push(format!(
+                        "git's config includes {}, which is closed, so git takes only a name and e-mail address from it",
+                        path.display()
+                    ));
+                }
+            }
+        }
         let is_hidden = |file: &&PathBuf| self.matcher.standing(file, false).hidden;
         let Some(hidden) = user.files.iter().find(is_hidden) else {
             return;
