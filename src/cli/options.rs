@@ -7,7 +7,8 @@ use anyhow::Result;
 use crate::environment::Environment;
 use crate::policy::{self, Config, Policy};
 
-/// Each flag is a key of [`Config`], so flags and config files cannot drift apart.
+// Not a doc comment, which clap would print as the help of each subcommand.
+// Each flag is a key of [`Config`], so flags and config files cannot drift apart.
 #[derive(clap::Args)]
 pub struct Options {
     #[command(flatten)]
@@ -20,7 +21,7 @@ impl Options {
     }
 }
 
-/// A run that is asked about rather than started.
+// A run that is asked about rather than started.
 #[derive(clap::Args)]
 pub struct Preview {
     /// The command that would be run, whose flags may add rules

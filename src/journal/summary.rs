@@ -57,7 +57,12 @@ impl Places<'_> {
     pub(super) fn summary(&self, denied: &[&Entry], limit: usize) -> String {
         let total: u64 = denied.iter().map(|entry| entry.count).sum();
         let plural = if total == 1 { "" } else { "s" };
-        let mut lines = vec![format!("{total} refusal{plural}:")];
+        let entries = match denied.len() {
+            count if count as u64 == total => String::new(),
+            1 => " in 1 entry".to_owned(),
+            count => format!(" in {count} entries"),
+        };
+        let mut lines = vec![format!("{total} refusal{plural}{entries}:")];
         let shown = &denied[..denied.len().min(limit)];
         for group in shown.chunk_by(|a, b| a.denial.cause == b.denial.cause) {
             let (last, others) = group.split_last().expect("a chunk is never empty");
@@ -103,7 +108,7 @@ mod tests {
         let entry = |target| Entry::now(sample(Kind::Read, target), Class::Denied);
         let mut entries = ["/h/p/a\n::error::b", "/h/key", "/etc/x"].map(entry);
         entries[1].count = 2;
-        let expected = r"4 refusals:
+        let expected = r"4 refusals in 3 entries:
   read    ./a\n::error::b  (cat)
   read    ~/key  (cat, 2 times)
     rule  a rule  (permbox)

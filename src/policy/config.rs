@@ -17,7 +17,6 @@ const RUN: &str = "The run";
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, clap::Args)]
 #[serde(default, deny_unknown_fields, rename_all = "camelCase")]
-#[command(about = None, long_about = None)]
 pub struct Config {
     #[arg(skip)]
     #[serde(rename = "$schema")]
@@ -46,7 +45,7 @@ pub struct Config {
     /// Allow a Unix socket that was made outside
     #[arg(long = "allow-socket", value_name = "PATH", help_heading = WIDEN)]
     pub allow_sockets: Vec<PathBuf>,
-    /// Make a port that is opened inside reachable from this machine
+    /// Open a port of the sandbox to other machines, on every network interface
     #[arg(long, value_name = "PORT", help_heading = WIDEN)]
     pub publish: Vec<u16>,
     /// Leave a deny rule, or only some paths, to Claude Code: 'Read(.env.test)'
