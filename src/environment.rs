@@ -17,6 +17,12 @@ pub struct Environment {
     pub vars: BTreeMap<OsString, OsString>,
 }
 
+/// Whether Claude Code takes a variable with this value to be on.
+pub fn is_truthy(value: &str) -> bool {
+    let is_word = |word: &&str| value.trim().eq_ignore_ascii_case(word);
+    ["1", "true", "yes", "on"].iter().any(is_word)
+}
+
 impl Environment {
     pub fn current() -> Result<Self> {
         let cwd = std::env::current_dir()

@@ -9,7 +9,7 @@ use anyhow::{Context, Result};
 use nix::sys::prctl;
 use nix::sys::signal::{SigSet, Signal};
 use nix::unistd::{Pid, execvpe, getppid};
-use rustix::io::Errno;
+use rustix::io::{Errno, FdFlags, fcntl_setfd};
 
 use super::FAILED;
 use super::init::Failure;
@@ -68,7 +68,11 @@ impl Start<'_> {
         } else {
             sys::listener::install_filter(filter).context("cannot install the seccomp filter")?;
         }
-        Ok(sys::process::close_others_on_exec().context("cannot close inherited descriptors")?)
+        sys::process::close_others_on_exec().context("cannot close inherited descriptors")?;
+        if let Some(pipe) = &self.prepared.key_pipe {
+            fcntl_setfd(pipe, FdFlags::empty()).context("cannot pass on the API key")?;
+        }
+        Ok(())
     }
 }
 

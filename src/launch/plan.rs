@@ -2,6 +2,8 @@
 
 use std::collections::BTreeMap;
 use std::ffi::{CString, OsString};
+use std::io::Write;
+use std::os::fd::{AsRawFd, OwnedFd};
 use std::os::unix::ffi::OsStringExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -41,6 +43,8 @@ pub struct Prepared {
     pub filter: Vec<libc::sock_filter>,
     /// The command's, as execve(2) takes it.
     pub environment: Vec<CString>,
+    /// A pipe with the API key in it, which the command must inherit.
+    pub key_pipe: Option<OwnedFd>,
 }
 
 impl Plan {
@@ -86,6 +90,7 @@ impl Plan {
             policy.handed_files(),
             policy.notes.clone(),
         );
+        notes.extend(policy.variable_notes());
         if let Some(plugin) = journal.and_then(Journal::for_claude) {
             forced.push(plugin.variable);
             files.extend(plugin.files);
@@ -157,13 +162,24 @@ impl Plan {
 
     pub fn prepare(&self) -> Result<Prepared> {
         let rows = calls::table(&self.walls);
-        let pairs = self
-            .variables
+        let mut variables = self.variables.clone();
+        let mut key_pipe = None;
+        if let Some(piped) = self.policy.piped_variable() {
+            let pipe = pipe_with(piped.value).context("cannot make a pipe for the API key")?;
+            variables.remove(&OsString::from(piped.name));
+            variables.insert(
+                piped.descriptor_name.into(),
+                pipe.as_raw_fd().to_string().into(),
+            );
+            key_pipe = Some(pipe);
+        }
+        let pairs = variables
             .iter()
             .map(|(name, value)| [name.as_os_str(), value].join("=".as_ref()));
         Ok(Prepared {
             filter: filter::compile(&rows),
             rows,
+            key_pipe,
             environment: pairs.map(c_string).collect::<Result<_>>()?,
         })
     }
@@ -188,6 +204,13 @@ impl Plan {
             self.policy.workspace.display()
         )
     }
+}
+
+/// The reading end of a pipe that holds `content`, which can be read only once.
+fn pipe_with(content: &[u8]) -> std::io::Result<OwnedFd> {
+    let (reader, mut writer) = std::io::pipe()?;
+    writer.write_all(content)?;
+    Ok(reader.into())
 }
 
 fn c_string(text: OsString) -> Result<CString> {

@@ -11,13 +11,10 @@ use rustix::fs::{Access, AtFlags, CWD};
 use rustix::io::Errno;
 use rustix::thread::{CapabilitySet, remove_capability_from_bounding_set};
 
-use crate::environment::Environment;
+use crate::environment::{Environment, is_truthy};
 
 /// Refuses uid 0, unless Claude Code's own test says that this is a sandbox already.
 pub fn refuse_root(environment: &Environment) -> Result<()> {
-    let is_truthy = |value: &str| {
-        ["1", "true", "yes", "on"].contains(&value.trim().to_ascii_lowercase().as_str())
-    };
     let excused = environment.var("IS_SANDBOX") == Some("1")
         || environment
             .var("CLAUDE_CODE_BUBBLEWRAP")

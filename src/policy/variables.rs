@@ -1,11 +1,16 @@
 //! The command's environment: everything but what looks like a credential.
 
+mod audit;
+mod git_pairs;
+pub(super) mod providers;
+
 use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
 
+use self::providers::Lookup;
 use super::layers::Layers;
 use crate::claude::Settings;
 use crate::environment::Environment;
@@ -43,13 +48,9 @@ const POINTER_WORDS: [&str; 9] = [
     "file", "path", "dir", "home", "helper", "provider", "backend", "store", "type",
 ];
 
-/// What an agent needs for each provider, by the variable that selects it.
-const PROVIDERS: [(&str, &str); 4] = [
-    ("CLAUDE_CODE_USE_BEDROCK", "AWS_"),
-    ("CLAUDE_CODE_USE_ANTHROPIC_AWS", "AWS_"),
-    ("CLAUDE_CODE_USE_VERTEX", "GOOGLE_"),
-    ("CLAUDE_CODE_USE_FOUNDRY", "AZURE_"),
-];
+/// The reasons for which a variable is withheld on purpose, so that it needs no mention.
+const LISTED: &str = "listed in sandbox.credentials.envVars";
+const PROXY: &str = "permbox sets its own proxy";
 
 /// A variable that the command does not get.
 #[derive(Clone, Debug, PartialEq, Eq, serde::Serialize)]
@@ -110,12 +111,11 @@ fn fits(pattern: &str, name: &str) -> bool {
 }
 
 /// The starts of the names that belong to Claude Code. `lookup` knows only what the user set.
-pub(super) fn agent_prefixes(lookup: &dyn Fn(&str) -> Option<String>) -> Vec<&'static str> {
-    let is_on = |switch| lookup(switch).is_some_and(|value| !matches!(&*value, "" | "0" | "false"));
-    let providers = PROVIDERS.iter().filter(|(switch, _)| is_on(switch));
+pub(super) fn agent_prefixes(lookup: Lookup) -> Vec<&'static str> {
+    let of_providers = providers::selected(lookup).map(|provider| provider.prefix);
     ["ANTHROPIC_", "CLAUDE_"]
         .into_iter()
-        .chain(providers.map(|(_, prefix)| *prefix))
+        .chain(of_providers)
         .collect()
 }
 
@@ -146,14 +146,16 @@ impl Variables {
             {
                 None
             } else if listed().any(|entry| entry.text == name) {
-                Some("listed in sandbox.credentials.envVars")
+                Some(LISTED)
             } else if name.ends_with("_PROXY") || name.ends_with("_proxy") {
-                Some("permbox sets its own proxy")
+                Some(PROXY)
             } else if names_credential(name) {
                 Some("named like a credential")
             } else {
                 let is_key = value.starts_with("-----BEGIN") && value.contains("PRIVATE KEY");
-                (is_key || has_userinfo(value)).then_some("its value holds a credential")
+                let is_header = git_pairs::is_login_header(environment, name, value);
+                (is_key || is_header || has_userinfo(value))
+                    .then_some("its value holds a credential")
             }
         };
         let mut withheld = Vec::new();
@@ -182,6 +184,7 @@ impl Variables {
                     .map(|(name, value)| (name.into(), value.into())),
             );
         }
+        git_pairs::close_gaps(&mut passed, &withheld);
         Ok(Self { passed, withheld })
     }
 }

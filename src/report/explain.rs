@@ -26,11 +26,11 @@ pub struct Explanation<'a> {
     net: Net,
     hosts: Vec<HostRow<'a>>,
     sockets: Vec<String>,
-    withheld: &'a [Withheld],
+    withheld: Vec<Withheld>,
     /// What the project's own files ask to allow.
     requests: &'a [Request],
     walls: Vec<Wall>,
-    notes: &'a [String],
+    notes: Vec<String>,
 }
 
 #[derive(Serialize)]
@@ -175,10 +175,10 @@ impl<'a> Explanation<'a> {
             net: policy.hosts.net(),
             hosts: hosts.collect(),
             sockets: policy.sockets.iter().map(|socket| text(socket)).collect(),
-            withheld: &policy.withheld,
+            withheld: policy.withheld_variables(),
             requests: &policy.requests,
             walls: walls(policy),
-            notes: &policy.notes,
+            notes: [policy.notes.clone(), policy.variable_notes()].concat(),
         }
     }
 

@@ -1,6 +1,7 @@
 //! The hosts that Claude Code needs for its model and its login.
 
 use super::host::{Host, Url};
+use crate::policy::variables::providers::{self, Lookup, PROVIDERS};
 
 /// The API (which also vets `WebFetch`, on every provider), login and token refresh.
 const ALWAYS: [&str; 4] = [
@@ -10,72 +11,27 @@ const ALWAYS: [&str; 4] = [
     "platform.claude.com",
 ];
 
-const BASE_URLS: [&str; 5] = [
-    "ANTHROPIC_BASE_URL",
-    "ANTHROPIC_BEDROCK_BASE_URL",
-    "ANTHROPIC_VERTEX_BASE_URL",
-    "ANTHROPIC_FOUNDRY_BASE_URL",
-    "ANTHROPIC_AWS_BASE_URL",
-];
-
 /// `HOST:PORT` patterns, free of wildcards. `lookup` must know only variables that the user set.
-pub fn agent_hosts(lookup: &dyn Fn(&str) -> Option<String>) -> Vec<String> {
+pub fn agent_hosts(lookup: Lookup) -> Vec<String> {
     let names = ALWAYS
         .map(String::from)
         .into_iter()
-        .chain(provider_hosts(lookup));
+        .chain(providers::selected(lookup).flat_map(|provider| (provider.hosts)(lookup)));
     let names = names.filter_map(|name| Some(format!("{}:443", Host::parse(&name).ok()?)));
-    let base_urls = BASE_URLS.into_iter().filter_map(|variable| {
-        let text = lookup(variable)?;
-        let url = Url::parse(text.trim()).ok()?;
-        Some(format!("{}:{}", url.host, url.port))
-    });
+    let of_providers = PROVIDERS.iter().map(|provider| provider.base_url);
+    let base_urls = ["ANTHROPIC_BASE_URL"]
+        .into_iter()
+        .chain(of_providers)
+        .filter_map(|variable| {
+            let text = lookup(variable)?;
+            let url = Url::parse(text.trim()).ok()?;
+            Some(format!("{}:{}", url.host, url.port))
+        });
     let mut hosts = Vec::new();
     for host in names.chain(base_urls) {
         if !hosts.contains(&host) {
             hosts.push(host);
         }
-    }
-    hosts
-}
-
-fn provider_hosts(lookup: &dyn Fn(&str) -> Option<String>) -> Vec<String> {
-    let uses = |provider: &str| {
-        lookup(provider).is_some_and(|value| {
-            ["1", "true", "yes", "on"].contains(&value.trim().to_ascii_lowercase().as_str())
-        })
-    };
-    let aws_region = || {
-        let set = lookup("AWS_REGION").or_else(|| lookup("AWS_DEFAULT_REGION"));
-        set.unwrap_or_else(|| "us-east-1".to_owned())
-    };
-    let mut hosts = Vec::new();
-    if uses("CLAUDE_CODE_USE_BEDROCK") {
-        let region = aws_region();
-        for service in ["bedrock-runtime", "bedrock", "sts", "oidc", "portal.sso"] {
-            hosts.push(format!("{service}.{region}.amazonaws.com"));
-        }
-        if let Some(region) = lookup("ANTHROPIC_SMALL_FAST_MODEL_AWS_REGION") {
-            hosts.push(format!("bedrock-runtime.{region}.amazonaws.com"));
-        }
-    }
-    if uses("CLAUDE_CODE_USE_ANTHROPIC_AWS") {
-        hosts.push(format!("aws-external-anthropic.{}.api.aws", aws_region()));
-    }
-    if uses("CLAUDE_CODE_USE_VERTEX") {
-        hosts.push("oauth2.googleapis.com".to_owned());
-        hosts.push(
-            match lookup("CLOUD_ML_REGION").as_deref().unwrap_or("us-east5") {
-                "global" => "aiplatform.googleapis.com".to_owned(),
-                area @ ("us" | "eu") => format!("aiplatform.{area}.rep.googleapis.com"),
-                region => format!("{region}-aiplatform.googleapis.com"),
-            },
-        );
-    }
-    if uses("CLAUDE_CODE_USE_FOUNDRY") {
-        hosts.push("login.microsoftonline.com".to_owned());
-        let resource = lookup("ANTHROPIC_FOUNDRY_RESOURCE");
-        hosts.extend(resource.map(|resource| format!("{resource}.services.ai.azure.com")));
     }
     hosts
 }
