@@ -1,6 +1,9 @@
 //! The commands in `Bash(…)` rules, matched against command text or against a real argument vector.
 
+use std::cell::OnceCell;
 use std::ffi::{OsStr, OsString};
+
+use memchr::memmem;
 
 use super::rule::Unusable;
 
@@ -192,24 +195,22 @@ impl BashPattern {
     /// Matches a program as it is started: `name` is its base name and `arguments` is argv[1..].
     /// Options before a subcommand are seen through, so `git push *` matches `git -C x push`.
     pub fn matches_argv(&self, name: &OsStr, arguments: &[OsString]) -> bool {
+        Self::argv_matcher(name, arguments)(self)
+    }
+
+    /// As [`Self::matches_argv`], for many patterns: the arguments are joined at most once.
+    pub fn argv_matcher(name: &OsStr, arguments: &[OsString]) -> impl Fn(&Self) -> bool {
         let name = name.to_string_lossy();
-        if matches!(self.kind, BashKind::Text(_)) || !name.starts_with(self.program()) {
-            return false;
+        let lines = OnceCell::new();
+        move |pattern| {
+            let program = pattern.program();
+            if matches!(pattern.kind, BashKind::Text(_)) || !name.starts_with(program) {
+                return false;
+            }
+            let head = &pattern.pieces[0][first_word(&pattern.pieces).len() - program.len()..];
+            (lines.get_or_init(|| command_lines(&name, arguments)).iter())
+                .any(|line| pattern.matches_with_head(head, line))
         }
-        let head = &self.pieces[0][first_word(&self.pieces).len() - self.program().len()..];
-        let arguments: Vec<_> = arguments
-            .iter()
-            .map(|word| word.to_string_lossy())
-            .collect();
-        [0, global_options(&name, &arguments)]
-            .into_iter()
-            .any(|skipped| {
-                let words = std::iter::once(&name).chain(&arguments[skipped..]);
-                self.matches_with_head(
-                    head,
-                    &words.map(AsRef::as_ref).collect::<Vec<_>>().join(" "),
-                )
-            })
     }
 
     fn matches_with_head(&self, head: &str, command: &str) -> bool {
@@ -217,6 +218,18 @@ impl BashPattern {
         self.optional_tail && command == head.trim_end()
             || matches_pieces(std::iter::once(head).chain(rest), command)
     }
+}
+
+/// The command as one line, and again without the options before its subcommand.
+fn command_lines(name: &str, arguments: &[OsString]) -> Vec<String> {
+    let arguments: Vec<_> = arguments
+        .iter()
+        .map(|word| word.to_string_lossy())
+        .collect();
+    let mut skips = vec![0, global_options(name, &arguments)];
+    skips.dedup();
+    let line = |skipped: usize| [&[name.into()], &arguments[skipped..]].concat().join(" ");
+    skips.into_iter().map(line).collect()
 }
 
 /// Whether `text` is `pieces` in order with anything between them.
@@ -230,7 +243,9 @@ pub fn matches_pieces<'a>(
     let Some(last) = pieces.next_back() else {
         return rest.is_empty();
     };
-    let after = |rest: &str, piece: &str| rest.find(piece).map(|start| start + piece.len());
+    let after = |rest: &str, piece: &str| {
+        memmem::find(rest.as_bytes(), piece.as_bytes()).map(|start| start + piece.len())
+    };
     rest.strip_suffix(last)
         .and_then(|middle| {
             pieces.try_fold(middle, |rest, piece| Some(&rest[after(rest, piece)?..]))

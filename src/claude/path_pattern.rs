@@ -152,9 +152,11 @@ fn reject_misspelling(text: &str) -> Result<(), Unusable> {
             Some(format!("~/{rest}")),
         );
     }
-    if let Some(rest) = text.strip_prefix("file_path:") {
+    if let Some(rest) =
+        (text.strip_prefix("file_path")).and_then(|rest| rest.strip_prefix([':', '=']))
+    {
         return fail(
-            "the path is written without `file_path:`",
+            "the path is written without `file_path`",
             Some(rest.to_owned()),
         );
     }

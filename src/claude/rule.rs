@@ -1,5 +1,7 @@
 //! One permission rule: what it says, where it was written, and whether Claude Code can use it.
 
+mod mistake;
+
 use std::fmt;
 use std::sync::Arc;
 

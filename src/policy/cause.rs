@@ -7,7 +7,7 @@ use super::disk::is_within;
 use super::matcher::{FileRule, Rank};
 use super::ruling::{Ruling, Status, Subject};
 use super::{Policy, Protected, Purpose, Reach};
-use crate::claude::{FileTool, Scope, literal_pattern};
+use crate::claude::{BashPattern, FileTool, Scope, literal_pattern};
 use crate::denial::{Cause, Kind};
 use crate::text::shell_word;
 
@@ -34,7 +34,7 @@ fn of_rule(ruling: &Ruling, exception: &str) -> Cause {
 impl Policy {
     /// Why reading, writing or running `path` is refused. Only for a path that is.
     pub fn file_cause(&self, path: &Path, is_dir: bool, kind: Kind) -> Cause {
-        let walk = self.matcher.walk(path, is_dir);
+        let walk = self.matcher.walk_enforced(path, is_dir);
         let writes = kind == Kind::Write;
         // An administrator's rule first: no exception would get past it.
         let edits = walk.rules(FileTool::Edit).filter(|_| writes);
@@ -119,10 +119,9 @@ impl Policy {
         name: &OsStr,
         arguments: &[OsString],
     ) -> Option<Cause> {
+        let matches_argv = BashPattern::argv_matcher(name, arguments);
         let matches = |ruling: &&Ruling| match &ruling.subject {
-            Subject::Program(pattern) => {
-                ruling.status == status && pattern.matches_argv(name, arguments)
-            }
+            Subject::Program(pattern) => ruling.status == status && matches_argv(pattern),
             _ => false,
         };
         let ruling = self.rulings.iter().find(matches)?;

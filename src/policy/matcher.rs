@@ -1,5 +1,9 @@
 //! Grants, deny rules, exemptions and protected names as marks on one trie, and what they add up to on a path.
 
+mod backups;
+
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
 use smallvec::SmallVec;
@@ -64,6 +68,8 @@ pub(super) struct FileRule {
     /// Its last name is a glob such as `*.pem`.
     pub wildcard: bool,
     pub yields_to_dependencies: bool,
+    /// Set by the walk if it matched below a [`Mark::Worktree`].
+    pub in_worktree: bool,
 }
 
 /// The marks of one name take effect in the order of these variants.
@@ -92,6 +98,10 @@ pub(super) enum Mark {
     /// Reopens `denyRead` of one source, or of all.
     AllowRead(Option<u32>),
     Except(FileTool),
+    /// A checkout that git must be able to fill, also where an `Edit` rule matches.
+    Worktree,
+    /// A file from which Claude Code loads its rules. No `Read` rule holds for it.
+    SettingsFile,
 }
 
 const GRANTS: u8 = 1;
@@ -114,7 +124,7 @@ impl Mark {
             Mark::Enter(_) => 3,
             Mark::Leave | Mark::Shelter => 4,
             Mark::OwnEntry | Mark::Protect(_) | Mark::Deny(_) | Mark::Negate(_) => 5,
-            Mark::AllowRead(_) | Mark::Except(_) => 6,
+            Mark::AllowRead(_) | Mark::Except(_) | Mark::Worktree | Mark::SettingsFile => 6,
         }
     }
 
@@ -137,6 +147,7 @@ struct Heritage {
     zone: Zone,
     sheltered: bool,
     no_symlinks: bool,
+    in_worktree: bool,
     protection: Option<Protection>,
     rules: SmallVec<FileRule, 6>,
 }
@@ -154,6 +165,8 @@ pub(super) struct Walk {
     writable_from: usize,
     /// The depth of the earliest `Read` rule that still holds.
     hidden_from: usize,
+    /// The depth of the latest [`Mark::SettingsFile`].
+    settings_at: Option<usize>,
     protection: Option<Protection>,
     tags_below: u8,
 }
@@ -183,7 +196,38 @@ impl Matcher {
         node
     }
 
+    /// Applies the marks as they are written.
     pub(super) fn walk(&self, path: &Path, is_dir: bool) -> Walk {
+        self.walk_with(path, is_dir, &[])
+    }
+
+    /// As [`Self::walk`], with the `Read` rules that the sandbox enforces: a backup has those of
+    /// its original too, and a settings file has none.
+    pub(super) fn walk_enforced(&self, path: &Path, is_dir: bool) -> Walk {
+        if is_dir {
+            return self.walk(path, true);
+        }
+        let name = path
+            .as_os_str()
+            .as_bytes()
+            .rsplit(|&byte| byte == b'/')
+            .next();
+        let mut of_originals = Vec::new();
+        backups::for_each_original(name.unwrap_or_default(), &mut |original| {
+            let walk = self.walk(&path.with_file_name(OsStr::from_bytes(original)), false);
+            of_originals.extend(walk.rules(FileTool::Read).copied().map(Mark::Deny));
+        });
+        let mut walk = self.walk_with(path, false, &of_originals);
+        if walk.settings_at == Some(walk.depth) {
+            walk.heritage
+                .rules
+                .retain(|rule| rule.tool != FileTool::Read);
+        }
+        walk
+    }
+
+    /// `at_end` are further marks for the last name.
+    fn walk_with(&self, path: &Path, is_dir: bool, at_end: &[Mark]) -> Walk {
         let mut walk = Walk::default();
         let mut marks = SmallVec::<&Mark, 16>::new();
         let mut buffers = [self.trie.start(&mut |mark| marks.push(mark)), States::new()];
@@ -196,6 +240,9 @@ impl Matcher {
             (states, next) = (next, states);
             walk.depth += 1;
             walk.protection = walk.heritage.protection;
+            if !at_end.is_empty() && names.peek().is_none() {
+                marks.extend(at_end);
+            }
             if !marks.is_empty() {
                 walk.apply(&mut marks, is_dir || names.peek().is_some());
             }
@@ -217,7 +264,7 @@ impl Matcher {
     }
 
     pub(super) fn standing(&self, path: &Path, is_dir: bool) -> Standing {
-        let walk = self.walk(path, is_dir);
+        let walk = self.walk_enforced(path, is_dir);
         let reach = walk.reach();
         let hidden = walk.rules(FileTool::Read).next().is_some();
         let name = || names(path).last().unwrap_or_default();
@@ -226,11 +273,23 @@ impl Matcher {
             && walk.hidden_from == walk.depth
             && (walk.rules(FileTool::Read)).all(|rule| rule.wildcard && !rule.firm)
             && is_template(name());
-        let protected = match walk.protection.and_then(|protection| protection.kind) {
+        let mut protected = match walk.protection.and_then(|protection| protection.kind) {
             _ if reach < Reach::Own => None,
             Some(Protected::GitPointer) if is_dir => Some(Protected::Parent),
             kind => kind,
         };
+        let mut frozen = walk.rules(FileTool::Edit).next().is_some();
+        // Only git can write a tracked file, and only with what the history has for it.
+        if frozen
+            && reach == Reach::Write
+            && matches!(
+                protected,
+                None | Some(Protected::Tracked | Protected::Settings | Protected::Parent)
+            )
+            && walk.rules(FileTool::Edit).all(|rule| rule.in_worktree)
+        {
+            (frozen, protected) = (false, Some(Protected::Tracked));
+        }
         let needed = match reach {
             Reach::None => Reach::None,
             Reach::List | Reach::Read => Reach::Read,
@@ -239,7 +298,7 @@ impl Matcher {
         Standing {
             reach,
             hidden,
-            frozen: walk.rules(FileTool::Edit).next().is_some(),
+            frozen,
             template,
             protected,
             brokered: walk.heritage.floor < needed,
@@ -293,11 +352,17 @@ impl Walk {
                     if reads(&rule) && !heritage.rules.iter().any(reads) {
                         self.hidden_from = self.depth;
                     }
+                    let rule = FileRule {
+                        in_worktree: heritage.in_worktree,
+                        ..rule
+                    };
                     if !heritage.rules.contains(&rule) {
                         heritage.rules.push(rule);
                     }
                 }
                 Mark::Deny(_) => {}
+                Mark::Worktree => heritage.in_worktree = true,
+                Mark::SettingsFile => self.settings_at = Some(self.depth),
                 Mark::AllowRead(source) => heritage.rules.retain(|rule| {
                     !(rule.from_sandbox_list && rule.tool == FileTool::Read)
                         || source.is_some_and(|source| source != rule.source)
@@ -381,6 +446,7 @@ impl FileRule {
             from_sandbox_list: false,
             wildcard: false,
             yields_to_dependencies: false,
+            in_worktree: false,
         }
     }
 

@@ -30,7 +30,9 @@ pub fn placed<'a>(
             && program == "cd"
         {
             let target = operands(arguments).next().unwrap_or("~");
-            folder = locate(target, &folder, home).unwrap_or(folder);
+            // The kernel takes no longer path, and each command gets a copy.
+            let fits = |path: &PathBuf| path.as_os_str().len() < libc::PATH_MAX as usize;
+            folder = locate(target, &folder, home).filter(fits).unwrap_or(folder);
         }
     }
     commands

@@ -1,10 +1,14 @@
 //! Gives each deny rule its status, and puts the enforced ones on paths into the matcher.
 
+mod settings_files;
+mod worktrees;
+
 use std::collections::HashSet;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Result, bail, ensure};
 
+use self::worktrees::{is_relative, starts_in_project};
 use super::disk::is_within;
 use super::exemptions;
 use super::grants::{Builder, Purpose};
@@ -16,12 +20,12 @@ use super::ruling::{Ruling, Status, Subject};
 use super::trust::Trust;
 use super::workspace::is_admitted;
 use crate::claude::{
-    Anchor, BashKind, BashPattern, Effect, FileTool, Form, Origin, PathPattern, Rule, SandboxPath,
-    Scope, Segment, Settings, Source,
+    BashKind, BashPattern, Effect, FileTool, Form, Origin, PathPattern, Rule, SandboxPath, Scope,
+    Segment, Settings, Source,
 };
 
-/// Where Claude Code's `--worktree` checks the project out again.
-const WORKTREES: &str = ".claude/worktrees/*";
+/// Rules with wildcards may have to be tried one by one, on each call that is judged.
+const MAX_WILDCARD_RULES: usize = 10_000;
 
 pub(super) struct Judge<'a, 'b> {
     pub builder: &'a mut Builder<'b>,
@@ -74,6 +78,7 @@ impl Judge<'_, '_> {
         let (except_layers, excepted) = own_rules(self.layers, "--except", |c| &c.except)?;
         let (enforce_layers, enforced) = own_rules(self.layers, "--enforce", |c| &c.enforce)?;
         let (deny_layers, denied) = own_rules(self.layers, "--deny", |config| &config.deny)?;
+        check_wildcard_count(settings, &denied)?;
         let bases = self.bases();
         let context = |source: usize, anchor, is_own| Context {
             source: source as u32,
@@ -100,11 +105,9 @@ impl Judge<'_, '_> {
                 .position(|other| std::ptr::eq(other, *layer));
             let index = settings.sources.len() + position.unwrap_or_default();
             self.deny(rule, context(index, &layer.start, true));
-            if let Some(ruling) = self
-                .rulings
-                .last()
-                .filter(|last| last.status == Status::ClaudeOnly)
-            {
+            if let Some(ruling) = self.rulings.last().filter(|last| {
+                last.status == Status::ClaudeOnly || why_dead(rule, &layer.start).is_some()
+            }) {
                 bail!(
                     "{}: cannot enforce {}: {}",
                     rule.origin,
@@ -133,6 +136,8 @@ impl Judge<'_, '_> {
                 rule.text
             );
         }
+        self.mark_worktrees();
+        self.open_settings_files()?;
         self.builder.notes.extend(dead_rules_note(settings));
         Ok(self.rulings)
     }
@@ -156,7 +161,7 @@ impl Judge<'_, '_> {
         let ruling = |status, reason| Ruling::new(&rule.text, &rule.origin, "deny", status, reason);
         let exception = (context.excepted.iter().find(names_it))
             .filter(|_| rule.origin.scope != Scope::Managed);
-        let ruling = match (&rule.form, exception) {
+        let mut ruling = match (&rule.form, exception) {
             (_, Some(exception)) => {
                 let status = match context.is_own {
                     true => Status::NoEffect,
@@ -187,7 +192,8 @@ impl Judge<'_, '_> {
                     (BashKind::Text(reason), _) | (_, Some(reason)) => (Status::ClaudeOnly, reason),
                     (BashKind::Program, _) => (
                         Status::Enforced,
-                        "the program cannot be run or read, by any path",
+                        "the program cannot be run or read, by any path; an applet of a multi-call \
+                         binary such as busybox is refused only by its name",
                     ),
                     (BashKind::Arguments, _) => (
                         Status::AtExec,
@@ -205,6 +211,12 @@ impl Judge<'_, '_> {
             }
             _ => Ruling::left_to_claude(rule, Effect::Deny),
         };
+        // Its marks stay, since Claude Code too applies it to whatever it does match.
+        if let Some((reason, _)) = why_dead(rule, context.anchors.source)
+            && ruling.status.is_held()
+        {
+            (ruling.status, ruling.reason) = (Status::NoEffect, reason.into());
+        }
         self.rulings.push(ruling);
     }
 
@@ -262,21 +274,10 @@ impl Judge<'_, '_> {
     ) -> Ruling {
         let ruling =
             |reason| Ruling::new(&rule.text, &rule.origin, "deny", Status::Enforced, reason);
-        let in_project = matches!(pattern.anchor, Anchor::Relative | Anchor::Source);
-        let again_in_worktrees = in_project
-            && file_rule.tool == FileTool::Read
-            && pattern.segments.first() != Some(&Segment::AnyDepth);
         for place in places {
             let file_rule = self.fitted(file_rule, place);
             let mark = |base| Mark::of_rule(file_rule, base, pattern.negated);
-            let matcher = &mut self.builder.matcher;
-            place.mark(matcher, mark);
-            if again_in_worktrees && place.root == self.builder.workspace {
-                let top = matcher.mark_path(&place.root, &[]);
-                let worktree = matcher.trie.add_pattern(top, WORKTREES);
-                let node = matcher.trie.add_segments(worktree, place.segments);
-                matcher.mark(node, mark(place.literal.is_none().then_some(top)));
-            }
+            self.mark(place, starts_in_project(pattern), mark);
         }
         match pattern.negated {
             true => ruling("it reopens what earlier relative rules of its file match"),
@@ -316,7 +317,7 @@ impl Judge<'_, '_> {
                     ..self.file_rule(tool, index, &entry.origin)
                 };
                 let file_rule = self.fitted(file_rule, &place);
-                place.mark(&mut self.builder.matcher, |_| Mark::Deny(file_rule));
+                self.mark(&place, is_relative(entry), |_| Mark::Deny(file_rule));
                 self.rulings.push(Ruling {
                     subject: subject(file_rule, &[place]),
                     ..Ruling::new(
@@ -374,7 +375,7 @@ impl Judge<'_, '_> {
                 "it reopens within the denyRead of its own file",
             ),
         };
-        self.reopen(place, Mark::AllowRead(scope));
+        self.reopen(place, is_relative(entry), Mark::AllowRead(scope));
         let ruling = Ruling::new(
             &entry.text,
             &entry.origin,
@@ -394,31 +395,65 @@ impl Judge<'_, '_> {
                 rule.text
             );
             for place in Place::all(pattern, anchors, &mut self.builder.disk) {
-                self.reopen(place, Mark::Except(*tool));
+                self.reopen(place, starts_in_project(pattern), Mark::Except(*tool));
             }
         }
         Ok(())
     }
 
     /// What reopens must not follow a symlink that was planted to point at a secret.
-    fn reopen(&mut self, mut place: Place, mark: Mark) {
+    fn reopen(&mut self, mut place: Place, in_project: bool, mark: Mark) {
         place
             .literal
             .take_if(|(real, _)| !self.builder.is_sound(real, None));
-        place.mark(&mut self.builder.matcher, |_| mark);
+        self.mark(&place, in_project, |_| mark);
     }
 }
 
-/// One line on the deny rules that Claude Code ignores, unless their working spelling is there too.
-fn dead_rules_note(settings: &Settings) -> Option<String> {
-    let rules = || settings.sources.iter().flat_map(|source| &source.deny);
-    let written: HashSet<_> = rules().map(|rule| &rule.text).collect();
-    let mut dead = rules().filter(|rule| match &rule.form {
-        Form::NoEffect { spelling, .. } => !spelling.iter().any(|text| written.contains(text)),
+fn check_wildcard_count(settings: &Settings, own: &[Rule]) -> Result<()> {
+    let has_glob = |segments: &[Segment]| segments.iter().any(|s| matches!(s, Segment::Glob(_)));
+    let rules = settings.sources.iter().flat_map(|source| &source.deny);
+    let rules = rules.chain(own).filter(|rule| match &rule.form {
+        Form::Path { pattern, .. } => has_glob(&pattern.segments),
+        Form::Bash(pattern) => !pattern.is_exact(),
         _ => false,
     });
-    let first = dead.next()?;
-    let reason = Ruling::left_to_claude(first, Effect::Deny).reason;
+    let entries = (settings.sources.iter())
+        .flat_map(|source| source.deny_read.iter().chain(&source.deny_write))
+        .filter(|entry| has_glob(&entry.segments));
+    let mut origins = (rules.map(|rule| &rule.origin)).chain(entries.map(|entry| &entry.origin));
+    match origins.nth(MAX_WILDCARD_RULES) {
+        Some(origin) => bail!(
+            "{origin}: there are more than {MAX_WILDCARD_RULES} deny rules with a wildcard, \
+             which would slow every command down; replace them with fewer, wider ones"
+        ),
+        None => Ok(()),
+    }
+}
+
+/// Why a deny rule denies nothing, if that is so, and the spelling that works.
+fn why_dead(rule: &Rule, anchor: &Path) -> Option<(String, Option<String>)> {
+    if let Form::NoEffect { spelling, .. } = &rule.form {
+        let reason = Ruling::left_to_claude(rule, Effect::Deny).reason;
+        return Some((reason.into_owned(), spelling.clone()));
+    }
+    let mistake = rule.mistake(anchor).filter(|mistake| mistake.is_certain)?;
+    let reason = format!("{}; write {}", mistake.message, mistake.spelling);
+    Some((reason, Some(mistake.spelling)))
+}
+
+/// One line on the deny rules that deny nothing, unless their working spelling is there too.
+fn dead_rules_note(settings: &Settings) -> Option<String> {
+    let rules = || {
+        (settings.sources.iter())
+            .flat_map(|source| source.deny.iter().map(|rule| (rule, &source.anchor)))
+    };
+    let written: HashSet<_> = rules().map(|(rule, _)| &rule.text).collect();
+    let mut dead = rules().filter_map(|(rule, anchor)| {
+        let (reason, spelling) = why_dead(rule, anchor)?;
+        (!spelling.is_some_and(|text| written.contains(&text))).then_some((rule, reason))
+    });
+    let (first, reason) = dead.next()?;
     let others = match dead.count() {
         0 => String::new(),
         count => format!(" (`permbox lint` lists {count} more)"),

@@ -22,6 +22,8 @@ pub(super) const ROOT: NodeId = 0;
 const MAX_AFFIX: usize = 31;
 /// Or by this many from its middle.
 const PIECE: usize = 3;
+/// Adding a glob looks at no more than this many with the same key. A duplicate does no harm.
+const MAX_COMPARED: usize = 64;
 
 #[derive(Clone, Copy)]
 enum Edge {
@@ -166,8 +168,11 @@ impl<M> Trie<M> {
     fn add_glob(&mut self, from: NodeId, glob: &Glob) -> NodeId {
         let (start, end) = (glob.prefix().as_bytes(), glob.suffix().as_bytes());
         // The rarest piece, so that few globs are tried for a name that has it.
-        let rivals =
-            |piece: &[u8; PIECE]| self.candidates(key(from, Edge::GlobMiddle, piece)).count();
+        let rivals = |piece: &[u8; PIECE]| {
+            self.candidates(key(from, Edge::GlobMiddle, piece))
+                .take(MAX_COMPARED)
+                .count()
+        };
         let piece = (start.len().max(end.len()) < PIECE)
             .then(|| glob.pieces().min_by_key(rivals))
             .flatten();
@@ -186,7 +191,11 @@ impl<M> Trie<M> {
             node.bytes[Edge::GlobEnd as usize] |= bit(end.last());
             key(from, Edge::GlobEnd, end)
         };
-        if let Some(known) = self.candidates(key).find(|&node| self.glob(node) == glob) {
+        if let Some(known) = self
+            .candidates(key)
+            .take(MAX_COMPARED)
+            .find(|&node| self.glob(node) == glob)
+        {
             return known;
         }
         let index = self.globs.len() as u32;

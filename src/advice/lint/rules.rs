@@ -9,14 +9,7 @@ use crate::advice::listed;
 use crate::advice::rulebook::{Rulebook, with_spaced_wildcard};
 use crate::advice::secrets::TEMPLATES;
 use crate::claude::json::Node;
-use crate::claude::{Anchor, Effect, FileTool, Form, Rule, Scope, Segment, Source, split_rule};
-
-/// Top-level folders, which a path with one leading slash was probably meant to start at.
-const SYSTEM_FOLDERS: &str =
-    "Library System Users Volumes dev etc home mnt opt private proc root run srv sys tmp usr var";
-
-/// What `/x` in the user's settings can sensibly name.
-const IN_CONFIG_DIR: &str = ".credentials.json CLAUDE.md agents commands hooks plans plugins projects rules settings.json skills";
+use crate::claude::{Anchor, Effect, FileTool, Form, Rule, Segment, Source, split_rule};
 
 const HOME_CREDENTIAL_FOLDERS: &str = ".aws .azure .gnupg .kube .ssh";
 
@@ -31,14 +24,12 @@ struct Subject<'a> {
 }
 
 /// At most one finding a rule: the first of these.
-const LINTS: [fn(&Subject) -> Option<Finding>; 9] = [
+const LINTS: [fn(&Subject) -> Option<Finding>; 7] = [
     no_effect,
     shadowed_allow,
     runs_anything,
     joined_wildcard,
-    literal_wildcard,
-    stray_space,
-    wrong_anchor,
+    mistake,
     misses_home,
     hides_template,
 ];
@@ -218,84 +209,9 @@ fn joined_wildcard(subject: &Subject) -> Option<Finding> {
     ))
 }
 
-/// `x:*` means `x` as whole words, taken literally, and then any arguments.
-fn literal_wildcard(subject: &Subject) -> Option<Finding> {
-    let Form::Bash(_) = subject.rule.form else {
-        return None;
-    };
-    let prefix = subject.argument.strip_suffix(":*").unwrap_or_default();
-    let spaced = with_spaced_wildcard(subject.argument);
-    let (message, spelling) = if prefix.contains('*') && !prefix.ends_with('*') {
-        (
-            "before `:*`, another `*` matches only a literal star",
-            spaced,
-        )
-    } else if prefix
-        .strip_suffix('-')
-        .is_some_and(|rest| rest.ends_with(char::is_alphanumeric))
-    {
-        (
-            "`:*` matches further words, not the rest of this one",
-            format!("{prefix}*"),
-        )
-    } else {
-        return None;
-    };
-    Some(subject.misses(
-        "literal-wildcard",
-        message.to_owned(),
-        Some(&subject.respelled(&spelling)),
-    ))
-}
-
-fn stray_space(subject: &Subject) -> Option<Finding> {
-    let path = subject.argument.trim_end();
-    let is_stray = [" *", "* ", " /", "/ ", " ."]
-        .iter()
-        .any(|slip| path.contains(slip));
-    (is_stray && matches!(subject.rule.form, Form::Path { .. })).then(|| {
-        let message = "the space in this path counts as part of a file's name".to_owned();
-        subject.misses(
-            "stray-space",
-            message,
-            Some(&subject.respelled(&path.replace(' ', ""))),
-        )
-    })
-}
-
-fn wrong_anchor(subject: &Subject) -> Option<Finding> {
-    let Form::Path { pattern, .. } = &subject.rule.form else {
-        return None;
-    };
-    let Subject {
-        source, argument, ..
-    } = subject;
-    let first = argument
-        .split('/')
-        .nth(1)
-        .filter(|_| pattern.anchor == Anchor::Source)?;
-    if source.anchor.join(first).exists() {
-        return None;
-    }
-    let start = source.anchor.display();
-    if listed(SYSTEM_FOLDERS, first) {
-        let message =
-            format!("one leading `/` starts at {start}, not at the root of the file system");
-        return Some(subject.misses(
-            "wrong-anchor",
-            message,
-            Some(&subject.respelled(&format!("/{argument}"))),
-        ));
-    }
-    (source.scope == Scope::User && !listed(IN_CONFIG_DIR, first)).then(|| {
-        let message =
-            format!("in user settings a leading `/` starts at {start}, not at the project");
-        subject.misses(
-            "wrong-anchor",
-            message,
-            Some(&subject.respelled(&format!(".{argument}"))),
-        )
-    })
+fn mistake(subject: &Subject) -> Option<Finding> {
+    let mistake = subject.rule.mistake(&subject.source.anchor)?;
+    Some(subject.misses(mistake.code, mistake.message, Some(&mistake.spelling)))
 }
 
 fn misses_home(subject: &Subject) -> Option<Finding> {

@@ -8,6 +8,7 @@ use std::borrow::Cow;
 use anyhow::{Result, ensure};
 
 const MAX_LINE_BYTES: usize = 1 << 20;
+const MAX_COMMANDS: usize = 1000;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Script<'a> {
@@ -40,7 +41,12 @@ pub fn parse(line: &str) -> Result<Script<'_>> {
         line.len() <= MAX_LINE_BYTES,
         "the command line is longer than 1 MiB"
     );
-    parser::parse(line)
+    let script = parser::parse(line)?;
+    ensure!(
+        script.commands.len() <= MAX_COMMANDS,
+        "the command line has more than {MAX_COMMANDS} commands"
+    );
+    Ok(script)
 }
 
 /// `word` with a leading `$HOME` written as `~`.
