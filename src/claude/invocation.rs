@@ -4,8 +4,12 @@ use std::ffi::OsString;
 use std::ops::Range;
 use std::path::PathBuf;
 
+use anyhow::{Context, Result, bail};
+
 use super::bash_pattern::base_name;
+use super::flags::{self, Values};
 use super::rule::Scope;
+use crate::environment::Environment;
 
 const PACKAGE: &str = "@anthropic-ai/claude-code";
 
@@ -26,86 +30,8 @@ const LAUNCHERS: [(&str, &[&str]); 12] = [
 ];
 const LAUNCHER_VERBS: [&str; 3] = ["exec", "dlx", "x"];
 
-const ONE_VALUE: [&str; 34] = [
-    "--plugin-dir-no-mcp",
-    "--append-subagent-system-prompt-file",
-    "--agent",
-    "--agents",
-    "--append-system-prompt",
-    "--append-system-prompt-file",
-    "--autocompact",
-    "--debug-file",
-    "--effort",
-    "--environment",
-    "--fallback-model",
-    "--input-format",
-    "--json-schema",
-    "--max-budget-usd",
-    "--max-thinking-tokens",
-    "--max-turns",
-    "--model",
-    "--name",
-    "-n",
-    "--output-format",
-    "--permission-mode",
-    "--permission-prompt-tool",
-    "--permission-prompts",
-    "--plugin-dir",
-    "--plugin-url",
-    "--remote-control-session-name-prefix",
-    "--resume-session-at",
-    "--session-id",
-    "--setting-sources",
-    "--settings",
-    "--system-prompt",
-    "--system-prompt-file",
-    "--system-prompt-snapshot",
-    "--teammate-mode",
-];
-const OPTIONAL_VALUE: [&str; 11] = [
-    "--cloud",
-    "--debug",
-    "-d",
-    "--from-pr",
-    "--prompt-suggestions",
-    "--remote-control",
-    "--resume",
-    "-r",
-    "--teleport",
-    "--worktree",
-    "-w",
-];
-const MANY_VALUES: [&str; 9] = [
-    "--add-dir",
-    "--allowedTools",
-    "--allowed-tools",
-    "--betas",
-    "--disallowedTools",
-    "--disallowed-tools",
-    "--file",
-    "--mcp-config",
-    "--tools",
-];
-
-const SUBCOMMANDS: &str = "accept-program agents attach auth auto-mode doctor gateway import install kill logs mcp \
-    plugin plugins purge respawn rm setup-token stop ultrareview update upgrade";
-
-/// Subcommands that change Claude Code's installation or its user-level setup, and run no project code.
-const MANAGEMENT: [&[&str]; 13] = [
-    &["update"],
-    &["upgrade"],
-    &["install"],
-    &["mcp", "add"],
-    &["mcp", "add-json"],
-    &["mcp", "remove"],
-    &["mcp", "reset-project-choices"],
-    &["plugin", "install"],
-    &["plugin", "uninstall"],
-    &["plugin", "update"],
-    &["plugin", "enable"],
-    &["plugin", "disable"],
-    &["plugin", "marketplace"],
-];
+/// With `--args-from-env`, this variable holds the arguments as a JSON list.
+pub(super) const ARGUMENTS_VARIABLE: &str = "CLAUDE_CODE_ARGS_FROM_ENV";
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Invocation {
@@ -115,6 +41,13 @@ pub struct Invocation {
     pub settings: Option<OsString>,
     /// The words of the command that give the last `--settings`.
     pub(super) settings_words: Option<Range<usize>>,
+    /// `--managed-settings`: JSON.
+    pub(super) managed_settings: Option<String>,
+    pub(super) project_config_root: Option<PathBuf>,
+    /// The command with `--args-from-env` spelled out. `settings_words` then counts in this one.
+    pub(super) expanded: Option<Vec<OsString>>,
+    /// A flag that brings rules which permbox cannot read, and what to do instead.
+    unreadable: Option<(String, &'static str)>,
     pub disallowed_tools: Vec<String>,
     pub allowed_tools: Vec<String>,
     /// `--setting-sources`, if given.
@@ -126,18 +59,49 @@ pub struct Invocation {
     /// `--strict-mcp-config`: only the servers of `--mcp-config` start.
     pub strict_mcp_config: bool,
     pub output_format: Option<String>,
-    /// `-p`: there is no terminal interface.
+    /// `-p`, or output that is no terminal: there is no terminal interface.
     pub print: bool,
     /// `--bare` or `--safe-mode`, under which no hook runs.
     pub skips_hooks: bool,
     pub no_session_persistence: bool,
     /// False for a subcommand, `--help` and `--version`.
     pub starts_session: bool,
+    /// The first argument is a subcommand that no flag may precede.
+    pub(super) leading_subcommand: bool,
     restricted: bool,
     manages_installation: bool,
 }
 
 impl Invocation {
+    /// As [`Self::parse`], with the arguments that the environment holds.
+    /// Fails if the command brings rules that permbox cannot read.
+    pub fn read(command: &[OsString], environment: &Environment) -> Result<Option<Invocation>> {
+        let Some(mut invocation) = Self::parse(command) else {
+            return Ok(None);
+        };
+        let (program, arguments) = command.split_at(invocation.program + 1);
+        if arguments == ["--args-from-env"] {
+            let hidden: Vec<String> =
+                serde_json::from_str(environment.var(ARGUMENTS_VARIABLE).unwrap_or_default())
+                    .with_context(|| {
+                        format!(
+                            "--args-from-env needs a JSON list of strings in {ARGUMENTS_VARIABLE}"
+                        )
+                    })?;
+            let hidden = hidden.into_iter().map(OsString::from);
+            let whole: Vec<_> = program.iter().cloned().chain(hidden).collect();
+            invocation =
+                Self::parse(&whole).context("cannot read the arguments of --args-from-env")?;
+            invocation.expanded = Some(whole);
+        }
+        if let Some((flag, instead)) = &invocation.unreadable {
+            bail!(
+                "cannot read the rules that Claude Code gets through {flag}, so they would not be held; {instead}"
+            );
+        }
+        Ok(Some(invocation))
+    }
+
     /// `None` if `command` does not start Claude Code.
     pub fn parse(command: &[OsString]) -> Option<Invocation> {
         let words: Vec<_> = command.iter().map(|word| word.to_string_lossy()).collect();
@@ -146,8 +110,7 @@ impl Invocation {
         let mut invocation = Invocation {
             program,
             starts_session: true,
-            manages_installation: program == 0
-                && MANAGEMENT.iter().any(|verb| words[1..].starts_with(verb)),
+            manages_installation: program == 0 && flags::is_management(&words[1..]),
             ..Invocation::default()
         };
         // `npm exec claude -- …` keeps this `--` for itself.
@@ -155,27 +118,49 @@ impl Invocation {
             invocation.program += 1;
         }
         let mut next = invocation.program + 1;
+        if words
+            .get(next)
+            .is_some_and(|word| flags::is_leading_subcommand(word))
+        {
+            (invocation.leading_subcommand, invocation.starts_session) = (true, false);
+        }
         while let Some(&word) = words.get(next).filter(|word| **word != "--") {
             let start = next;
             let (flag, attached) = match word.split_once('=') {
                 Some((flag, value)) if word.starts_with("--") => {
-                    (flag, Some(OsString::from(value)))
+                    (flag.to_owned(), Some(value.into()))
                 }
-                _ => (word, None),
+                _ if word.starts_with('-') && !word.starts_with("--") => {
+                    invocation.take_short(word)
+                }
+                _ => (word.to_owned(), None),
             };
             next += 1;
             let count = if attached.is_some() {
                 0
             } else {
-                value_count(flag, &words[next..])
+                flags::value_count(&flag, &words[next..])
             };
             let values = attached
                 .into_iter()
                 .chain(command[next..next + count].iter().cloned());
             next += count;
-            invocation.take(flag, values.collect(), start..next);
+            invocation.take(&flag, values.collect(), start..next);
         }
         Some(invocation)
+    }
+
+    /// Takes the switches of a word such as `-cpw`. Returns its last flag, and the value attached to that.
+    fn take_short(&mut self, word: &str) -> (String, Option<OsString>) {
+        let mut letters = word[1..].chars();
+        while let Some(letter) = letters.next() {
+            let (flag, rest) = (format!("-{letter}"), letters.as_str());
+            if rest.is_empty() || flags::values_of(&flag) != Values::None {
+                return (flag, (!rest.is_empty()).then(|| rest.into()));
+            }
+            self.take(&flag, Vec::new(), 0..0);
+        }
+        (word.to_owned(), None)
     }
 
     fn take(&mut self, flag: &str, mut values: Vec<OsString>, words: Range<usize>) {
@@ -185,7 +170,24 @@ impl Invocation {
                 .map(|value| value.to_string_lossy().into_owned())
         };
         let rules = || texts().flat_map(|list| split_rules(&list));
+        let unreadable = |instead| Some((flag.to_owned(), instead));
         match flag {
+            "--managed-settings" => self.managed_settings = texts().next(),
+            "--project-config-root" => self.project_config_root = values.pop().map(PathBuf::from),
+            // More folders would only widen, and stay closed.
+            "--initialize-fields" if rules().any(|field| field != "additionalDirectories") => {
+                self.unreadable = unreadable(
+                    "set the SDK's options settingsDelivery and disallowedToolsDelivery to 'argv'",
+                );
+            }
+            "--managed-settings-in-initialize" => {
+                self.unreadable =
+                    unreadable("set the SDK's option managedSettingsDelivery to 'argv'");
+            }
+            "--checkout-stand-in" => self.unreadable = unreadable("leave the flag out"),
+            "--args-from-env" => {
+                self.unreadable = unreadable("make it the only argument, or leave it out")
+            }
             "--settings" if !values.is_empty() => {
                 self.settings = values.pop();
                 self.settings_words = Some(words);
@@ -207,11 +209,11 @@ impl Invocation {
             }
             "--strict-mcp-config" => self.strict_mcp_config = true,
             "--output-format" => self.output_format = texts().next(),
-            "--print" | "-p" | "-cp" | "-pc" => self.print = true,
+            "--print" | "-p" => self.print = true,
             "--bare" | "--safe-mode" => self.skips_hooks = true,
             "--no-session-persistence" => self.no_session_persistence = true,
             "--help" | "-h" | "--version" | "-v" => self.starts_session = false,
-            word if SUBCOMMANDS.split(' ').any(|name| name == word) => self.starts_session = false,
+            word if flags::is_subcommand(word) => self.starts_session = false,
             "--restricted" => self.restricted = true,
             _ => {}
         }
@@ -268,27 +270,6 @@ fn names_claude(word: &str) -> bool {
         || word.strip_prefix(PACKAGE).is_some_and(is_package)
         || word.contains(PACKAGE) && name == "cli.js"
         || word[..word.len() - name.len()].ends_with("claude/versions/")
-}
-
-/// How many of the `following` words are values of `flag`.
-fn value_count(flag: &str, following: &[&str]) -> usize {
-    let plain = |skip| {
-        following
-            .iter()
-            .skip(skip)
-            .take_while(|word| !word.starts_with('-'))
-            .count()
-    };
-    let required = following.len().min(1);
-    if ONE_VALUE.contains(&flag) {
-        required
-    } else if MANY_VALUES.contains(&flag) {
-        required + plain(1)
-    } else if OPTIONAL_VALUE.contains(&flag) {
-        plain(0).min(1)
-    } else {
-        0
-    }
 }
 
 /// Splits on commas and spaces outside parentheses.

@@ -3,10 +3,13 @@
 mod bash_pattern;
 mod decision;
 mod editor;
+pub mod flags;
 pub mod hook;
 mod invocation;
 pub mod json;
 mod keys;
+pub mod known_keys;
+mod managed;
 mod path_pattern;
 mod prepare;
 mod read_only;
@@ -24,13 +27,14 @@ pub use decision::{Decision, decide, names_tool};
 pub use editor::SettingsFile;
 pub use invocation::Invocation;
 pub use keys::ignored_keys;
+pub use managed::{MANAGED_DIR, Managed};
 pub use path_pattern::{Anchor, Glob, PathPattern, Segment, fold};
 pub use prepare::{Prepared, literal_pattern, prepare};
 pub use read_only::{after_phrase, is_read_only};
 pub use repository::Repository;
 pub use rule::{Effect, FileTool, Form, Origin, Rule, Scope, host_of, split_rule};
-pub use settings::{LOCAL_FILE, MANAGED_DIR, PROJECT_FILE, Settings};
-pub use source::{Damage, Entry, SandboxPath, Source, resolve};
+pub use settings::{LOCAL_FILE, PROJECT_FILE, Settings};
+pub use source::{Damage, Entry, Remark, SandboxPath, Source, resolve};
 
 #[cfg(test)]
 mod tests;

@@ -1,16 +1,17 @@
 //! Fits Claude Code's command line and variables to the sandbox, changing as little as will work.
 
+use std::collections::BTreeSet;
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail};
 use serde_json::{Value, json};
 
-use super::invocation::Invocation;
+use super::invocation::{ARGUMENTS_VARIABLE, Invocation};
 use super::json;
 use super::rule::{Effect, Form, Scope};
 use super::settings::Settings;
-use super::source::Source;
+use super::source::{Remark, Source};
 use super::{Anchor, split_rule};
 
 const BUILT_IN_SANDBOX: [&str; 2] = ["sandbox", "enabled"];
@@ -87,11 +88,8 @@ pub fn prepare(
     let built_in = settings
         .value(&BUILT_IN_SANDBOX)
         .filter(|(_, enabled)| enabled.text() == "true");
-    if let Some((source, _)) = built_in {
-        if source.scope == Scope::Managed {
-            refuse_bubblewrap(source, "sandbox.enabled")?;
-        }
-        prepared.notes.push(takeover_note(settings, source));
+    if let Some((source, _)) = built_in.filter(|(source, _)| source.scope == Scope::Managed) {
+        refuse_bubblewrap(source, "sandbox.enabled")?;
     }
 
     // A copy also spares the sandbox a grant on the user's own file, wherever that is.
@@ -99,12 +97,37 @@ pub fn prepare(
         .sources
         .iter()
         .find(|source| source.scope == Scope::Flag);
-    if own.is_some() || built_in.is_some() || !contested.is_empty() {
+    let needs_overlay = own.is_some() || built_in.is_some() || !contested.is_empty();
+    let mut whole = invocation
+        .expanded
+        .clone()
+        .unwrap_or_else(|| command.to_vec());
+    if needs_overlay && own.is_none() && invocation.leading_subcommand {
+        prepared.notes.push(
+            "this subcommand takes no --settings, so permbox cannot override `sandbox.enabled` or an `env` block; \
+             if its commands or requests fail, remove those from the settings".to_owned(),
+        );
+    } else if needs_overlay {
         let path = run_dir.join(".permbox/settings.json");
-        prepared.command = with_settings(invocation, command, &path);
+        whole = with_settings(invocation, &whole, &path);
         prepared
             .files
             .push((path, overlay(own, &contested)?.to_string().into_bytes()));
+        prepared
+            .notes
+            .extend(built_in.map(|(source, _)| takeover_note(settings, source)));
+    }
+    if invocation.expanded.is_some() {
+        // They may hold secrets, so they stay off the command line.
+        let arguments = whole[invocation.program + 1..]
+            .iter()
+            .map(|word| word.to_string_lossy());
+        prepared.variables.push((
+            ARGUMENTS_VARIABLE.to_owned(),
+            Value::from_iter(arguments).to_string(),
+        ));
+    } else {
+        prepared.command = whole;
     }
     // Not forced: an `env` block can turn it back on.
     if invocation.print {
@@ -116,9 +139,13 @@ pub fn prepare(
 }
 
 fn refuse_bubblewrap(source: &Source, setting: &str) -> Result<()> {
+    let refresh = match source.is_server_managed() {
+        true => " If the server no longer sends it, remove that file.",
+        false => "",
+    };
     bail!(
         "{} turns on {setting}, which cannot work inside permbox: every Bash call would fail.\n\
-         Nothing overrides managed settings. Ask their administrator to remove it, or run Claude Code without permbox.",
+         Nothing overrides managed settings. Ask their administrator to remove it, or run Claude Code without permbox.{refresh}",
         source.name
     )
 }
@@ -134,6 +161,21 @@ fn takeover_note(settings: &Settings, source: &Source) -> String {
     );
     if !excluded.is_empty() {
         note += &format!(", also for its excludedCommands ({})", excluded.join(", "));
+    }
+    let remarks = settings.loaded().flat_map(|source| &source.remarks);
+    let refused: BTreeSet<_> = remarks
+        .filter_map(|remark| match remark {
+            Remark::Refused(key) if !key.text.ends_with("excludedCommands") => {
+                Some(key.text.as_str())
+            }
+            _ => None,
+        })
+        .collect();
+    if !refused.is_empty() {
+        note += &format!(". It ignores {}", Vec::from_iter(refused).join(", "));
+    }
+    if settings.credential_preset().is_some() {
+        note += ". Of `credentials.preset`, Claude Code's own login stays readable";
     }
     note
 }

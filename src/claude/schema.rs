@@ -8,7 +8,7 @@ enum Shape {
     Text,
     /// A whole number, at least this.
     Whole(u32),
-    /// As `Whole(0)`, but see [`UNSET_PORT`].
+    /// As `Whole(0)`, but see [`Flaws::unset_ports`].
     Port,
     OneOf(&'static [&'static str]),
     /// Claude Code drops a bad element by itself.
@@ -19,9 +19,6 @@ enum Shape {
     /// An object of this shape, or anything that is no object.
     IfObject(&'static Shape),
 }
-
-/// The one flaw that does not stop a launch: Claude Code's published example settings have it.
-pub const UNSET_PORT: &str = "must be a port or be left out, not null";
 
 const ANY_OBJECT: Shape = Shape::Object(&[]);
 const TEXTS: Shape = Shape::List(&Shape::Text);
@@ -136,10 +133,23 @@ const SANDBOX: Shape = Shape::Object(&[
 const CREDENTIAL_MODE: (&str, Shape) = ("mode!", Shape::OneOf(&["deny", "mask"]));
 
 /// The values in a settings document that Claude Code rejects.
-pub fn check(root: Node) -> Vec<Flaw> {
+#[derive(Default)]
+pub(super) struct Flaws {
+    pub wrong_values: Vec<Flaw>,
+    /// These do not stop a launch, since Claude Code's published example settings have them.
+    pub unset_ports: Vec<Flaw>,
+}
+
+pub(super) fn inspect(root: Node) -> Flaws {
     let mut checker = Checker::default();
     checker.check(root, &SETTINGS);
     checker.flaws
+}
+
+/// The values in a settings document that Claude Code rejects, of either kind.
+pub fn check(root: Node) -> Vec<Flaw> {
+    let flaws = inspect(root);
+    [flaws.wrong_values, flaws.unset_ports].concat()
 }
 
 /// Finding a flaw's position means reading the document again, so a long bad list is not reported in full.
@@ -148,13 +158,16 @@ const MAX_FLAWS: usize = 20;
 #[derive(Default)]
 struct Checker {
     keys: Vec<&'static str>,
-    flaws: Vec<Flaw>,
+    flaws: Flaws,
 }
 
 impl Checker {
     fn check(&mut self, node: Node, shape: &Shape) {
         match shape {
-            Shape::Port if node.text() == "null" => self.report(node, UNSET_PORT),
+            Shape::Port if node.text() == "null" => {
+                let flaw = self.flaw(node, "must be a port or be left out, not null");
+                self.flaws.unset_ports.push(flaw);
+            }
             Shape::Port => self.check(node, &Shape::Whole(0)),
             _ if !shape.fits(node) => {
                 self.report(node, &format!("must be {}", shape.description()))
@@ -186,12 +199,17 @@ impl Checker {
     }
 
     fn report(&mut self, node: Node, complaint: &str) {
-        if self.flaws.len() < MAX_FLAWS {
-            self.flaws.push(node.flaw(format!(
-                "the value of `{}` {complaint}",
-                self.keys.join(".")
-            )));
+        if self.flaws.wrong_values.len() < MAX_FLAWS {
+            let flaw = self.flaw(node, complaint);
+            self.flaws.wrong_values.push(flaw);
         }
+    }
+
+    fn flaw(&self, node: Node, complaint: &str) -> Flaw {
+        node.flaw(format!(
+            "the value of `{}` {complaint}",
+            self.keys.join(".")
+        ))
     }
 }
 

@@ -1,7 +1,6 @@
 //! Finds and reads every source of settings that Claude Code would, in its order of precedence.
 
 use std::ffi::OsStr;
-use std::io::ErrorKind;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
@@ -9,13 +8,12 @@ use anyhow::{Result, bail};
 
 use super::invocation::Invocation;
 use super::json::{self, Flaw, Node};
+use super::managed::Managed;
 use super::repository::Repository;
-use super::rule::{Effect, Form, Rule, Scope};
-use super::schema::UNSET_PORT;
+use super::rule::{Effect, Rule, Scope};
 use super::source::{Damage, Entry, SandboxPath, Source};
 use crate::environment::Environment;
 
-pub const MANAGED_DIR: &str = "/etc/claude-code";
 pub const PROJECT_FILE: &str = ".claude/settings.json";
 pub const LOCAL_FILE: &str = ".claude/settings.local.json";
 
@@ -24,14 +22,16 @@ pub struct Settings {
     /// The sources that exist, highest precedence first.
     pub sources: Vec<Source>,
     pub start_dir: PathBuf,
+    /// Where Claude Code takes the project's settings from: `--project-config-root`, or the start directory.
+    pub project_dir: PathBuf,
     pub home: PathBuf,
     /// `$CLAUDE_CONFIG_DIR`, or `~/.claude`.
     pub config_dir: PathBuf,
     /// `.claude.json`: in the home directory, or in `$CLAUDE_CONFIG_DIR`.
     pub state_file: PathBuf,
-    /// Managed `allowManagedDomainsOnly`: no other source may allow a host.
-    pub managed_domains_only: bool,
-    /// To say at launch: values of managed settings that Claude Code passes over.
+    /// The sources of rules that Claude Code obeys and permbox cannot read.
+    pub unread: Vec<String>,
+    /// To say at launch: what Claude Code passes over, and what permbox does not hold as written.
     pub notes: Vec<String>,
 }
 
@@ -42,21 +42,26 @@ impl Settings {
         invocation: Option<&Invocation>,
         repository: Option<&Repository>,
     ) -> Result<Settings> {
-        Self::load_from(environment, invocation, repository, Path::new(MANAGED_DIR))
+        Self::load_from(environment, invocation, repository, Managed::default())
     }
 
-    /// As [`Self::load`], with managed settings from `managed_dir`.
-    pub fn load_from(
+    /// As [`Self::load`], with managed settings from `managed`.
+    pub fn load_from<'a>(
         environment: &Environment,
         invocation: Option<&Invocation>,
         repository: Option<&Repository>,
-        managed_dir: &Path,
+        managed: impl Into<Managed<'a>>,
     ) -> Result<Settings> {
-        let (mut settings, damage) = Self::survey(environment, invocation, repository, managed_dir);
-        let (mut passable, damage): (Vec<_>, Vec<_>) =
-            (damage.into_iter()).partition(|damage| damage.flaw.cause.ends_with(UNSET_PORT));
-        passable.dedup_by(|a, b| a.source == b.source);
-        settings.notes.extend(passable.iter().map(|damage| {
+        let mut loader = Loader::new(environment);
+        loader.all(invocation, repository, managed.into());
+        let Loader {
+            mut settings,
+            damage,
+            mut unset_ports,
+            ..
+        } = loader;
+        unset_ports.dedup_by(|a, b| a.source == b.source);
+        settings.notes.extend(unset_ports.iter().map(|damage| {
             format!("{damage}. Until then Claude Code ignores this file, and only the rules that permbox enforces hold")
         }));
         if let Some(first) = damage.first() {
@@ -70,33 +75,15 @@ impl Settings {
     }
 
     /// Reads all that can be read, and returns the faults beside it.
-    pub fn survey(
+    pub fn survey<'a>(
         environment: &Environment,
         invocation: Option<&Invocation>,
         repository: Option<&Repository>,
-        managed_dir: &Path,
+        managed: impl Into<Managed<'a>>,
     ) -> (Settings, Vec<Damage>) {
         let mut loader = Loader::new(environment);
-        let loads = |scope| invocation.is_none_or(|invocation| invocation.loads(scope));
-        loader.managed(managed_dir);
-        if let Some(invocation) = invocation {
-            loader.flags(invocation);
-        }
-        if loads(Scope::Local) {
-            loader.local(repository);
-        }
-        if loads(Scope::Project) {
-            loader.project(repository);
-        }
-        if loads(Scope::User) {
-            let (file, anchor) = (
-                loader.settings.user_file(),
-                loader.settings.config_dir.clone(),
-            );
-            loader.file(Scope::User, &file, &anchor);
-        }
-        loader.settings.apply_managed_locks();
-        (loader.settings, loader.damage)
+        loader.all(invocation, repository, managed.into());
+        loader.finish()
     }
 
     /// Reads one file by itself, as if it were installed in `scope`.
@@ -113,7 +100,29 @@ impl Settings {
         };
         let source = file_source(scope, path, anchor);
         loader.add(source, read_named(path));
-        (loader.settings, loader.damage)
+        loader.finish()
+    }
+
+    /// What a file that Claude Code does not load forbids, and nothing else.
+    pub fn restrictions_of(
+        environment: &Environment,
+        path: &Path,
+        anchor: &Path,
+    ) -> Result<Option<Source>> {
+        let mut loader = Loader::new(environment);
+        let source = Source {
+            loaded_by_claude: false,
+            only_restricts: true,
+            ..file_source(Scope::Project, path, anchor)
+        };
+        loader.add(source, read_named(path));
+        if let Some(first) = loader.damage.first() {
+            bail!("damaged Claude Code settings: {first}\nMend or remove the file.");
+        }
+        Ok(loader.settings.sources.pop().map(|source| Source {
+            document: String::new(),
+            ..source
+        }))
     }
 
     /// Where the user's files are, with nothing read yet.
@@ -123,6 +132,7 @@ impl Settings {
             .map(|dir| environment.cwd.join(dir));
         Settings {
             start_dir: environment.cwd.clone(),
+            project_dir: environment.cwd.clone(),
             home: environment.home.clone(),
             state_file: chosen
                 .as_ref()
@@ -176,49 +186,20 @@ impl Settings {
         own.find_map(|source| source.variable(name))
     }
 
-    fn apply_managed_locks(&mut self) {
-        let locked = |keys: &[&str]| {
-            let mut managed = self
-                .sources
-                .iter()
-                .filter(|source| source.scope == Scope::Managed);
-            managed
-                .find_map(|source| source.value(keys))
-                .is_some_and(|value| value.text() == "true")
+    /// As [`Self::value`], for a setting that a project cannot make.
+    pub(super) fn own_value(&self, keys: &[&str]) -> Option<(&Source, Node<'_>)> {
+        let mut own = self.loaded().filter(|source| !source.scope.is_project());
+        own.find_map(|source| Some((source, source.value(keys)?)))
+    }
+
+    /// The source that closes the known credential stores: by `credentials.preset`, or by
+    /// turning on the built-in sandbox, whose default that is.
+    pub fn credential_preset(&self) -> Option<&Source> {
+        let (source, value) = match self.own_value(&["sandbox", "credentials", "preset"]) {
+            Some(chosen) => chosen,
+            None => self.value(&["sandbox", "enabled"])?,
         };
-        let rules = locked(&["allowManagedPermissionRulesOnly"]);
-        let read_paths = locked(&["sandbox", "filesystem", "allowManagedReadPathsOnly"]);
-        self.managed_domains_only = locked(&["sandbox", "network", "allowManagedDomainsOnly"]);
-        for source in self
-            .sources
-            .iter_mut()
-            .filter(|source| source.scope != Scope::Managed)
-        {
-            if rules {
-                let kept = if source.scope == Scope::CommandLine {
-                    source.deny.len()
-                } else {
-                    0
-                };
-                for rule in source.deny[kept..]
-                    .iter_mut()
-                    .chain(&mut source.ask)
-                    .chain(&mut source.allow)
-                {
-                    let reason = "managed settings have `allowManagedPermissionRulesOnly`";
-                    rule.form = Form::NoEffect {
-                        reason,
-                        spelling: None,
-                    };
-                }
-            }
-            if read_paths {
-                source.allow_read.clear();
-            }
-            if self.managed_domains_only {
-                source.allowed_domains.clear();
-            }
-        }
+        (!matches!(value.text(), "false" | r#""none""#)).then_some(source)
     }
 }
 
@@ -239,66 +220,76 @@ pub(super) fn inline_anchor(environment: &Environment) -> PathBuf {
         .join(format!("claude-{}", environment.uid))
 }
 
-struct Loader<'a> {
-    environment: &'a Environment,
-    settings: Settings,
+pub(super) struct Loader<'a> {
+    pub environment: &'a Environment,
+    pub settings: Settings,
     damage: Vec<Damage>,
+    /// Damage that does not stop a launch.
+    unset_ports: Vec<Damage>,
 }
 
 impl<'a> Loader<'a> {
-    fn new(environment: &'a Environment) -> Self {
+    pub(super) fn new(environment: &'a Environment) -> Self {
         Self {
             environment,
             settings: Settings::located(environment),
             damage: Vec::new(),
+            unset_ports: Vec::new(),
         }
     }
 
-    fn managed(&mut self, folder: &Path) {
-        let cwd = &self.environment.cwd;
-        self.server_managed();
-        if folder
-            .metadata()
-            .is_err_and(|error| error.kind() == ErrorKind::NotFound)
-        {
-            return;
+    fn finish(self) -> (Settings, Vec<Damage>) {
+        (self.settings, [self.damage, self.unset_ports].concat())
+    }
+
+    fn all(
+        &mut self,
+        invocation: Option<&Invocation>,
+        repository: Option<&Repository>,
+        managed: Managed,
+    ) {
+        let loads = |scope| invocation.is_none_or(|invocation| invocation.loads(scope));
+        self.managed(managed);
+        if let Some(invocation) = invocation {
+            self.flags(invocation);
         }
-        let drop_ins = folder.join("managed-settings.d");
-        match drop_in_files(&drop_ins) {
-            Ok(files) => files
-                .iter()
-                .rev()
-                .for_each(|file| self.file(Scope::Managed, file, cwd)),
-            Err(error) => {
-                let flaw = Flaw {
-                    position: None,
-                    cause: format!("cannot list the folder: {error}"),
-                };
-                self.add(file_source(Scope::Managed, &drop_ins, cwd), Err(flaw));
+        let cwd = &self.environment.cwd;
+        let root = self.settings.project_dir.clone();
+        if root != *cwd {
+            for (scope, name) in [(Scope::Local, LOCAL_FILE), (Scope::Project, PROJECT_FILE)] {
+                if loads(scope) {
+                    self.file(scope, &root.join(name), cwd);
+                }
             }
         }
-        self.file(Scope::Managed, &folder.join("managed-settings.json"), cwd);
-    }
-
-    /// Claude Code rewrites this cache from inside the sandbox, so it is believed only where it tightens.
-    fn server_managed(&mut self) {
-        let cache = self.settings.config_dir.join("remote-settings.json");
-        self.file(Scope::Managed, &cache, &self.environment.cwd);
-        if let Some(all) = self.settings.sources.pop() {
-            self.settings.sources.push(Source {
-                deny: all.deny,
-                ask: all.ask,
-                deny_read: all.deny_read,
-                deny_write: all.deny_write,
-                denied_domains: all.denied_domains,
-                withheld_variables: all.withheld_variables,
-                ..Source::empty(all.scope, all.name, &all.anchor)
-            });
+        let replaced = self.settings.sources.len();
+        if loads(Scope::Local) {
+            self.local(repository);
         }
+        if loads(Scope::Project) {
+            self.project(repository);
+        }
+        if root != *cwd {
+            for source in &mut self.settings.sources[replaced..] {
+                source.loaded_by_claude = false;
+            }
+        }
+        if loads(Scope::User) {
+            let (file, anchor) = (self.settings.user_file(), self.settings.config_dir.clone());
+            self.file(Scope::User, &file, &anchor);
+        }
+        self.settings.apply_managed_locks();
     }
 
     fn flags(&mut self, invocation: &Invocation) {
         let Environment { cwd, home, .. } = self.environment;
+        if let Some(root) = &invocation.project_config_root {
+            let root = cwd.join(root);
+            self.settings.project_dir = root.canonicalize().unwrap_or(root);
+        }
+        if let Some(document) = &invocation.managed_settings {
+            self.managed_flag(document);
+        }
         if let Some(value) = &invocation.settings {
             self.settings_flag(value);
         }
@@ -374,11 +365,11 @@ impl<'a> Loader<'a> {
         }
     }
 
-    fn file(&mut self, scope: Scope, path: &Path, anchor: &Path) {
+    pub(super) fn file(&mut self, scope: Scope, path: &Path, anchor: &Path) {
         self.add(file_source(scope, path, anchor), json::read(path));
     }
 
-    fn add(&mut self, mut source: Source, document: Result<Option<String>, Flaw>) {
+    pub(super) fn add(&mut self, mut source: Source, document: Result<Option<String>, Flaw>) {
         let Some(document) = document.transpose() else {
             return;
         };
@@ -394,12 +385,17 @@ impl<'a> Loader<'a> {
             // Of a managed file Claude Code drops only the bad value, and the user could not mend it.
             Ok(flaws) if source.scope == Scope::Managed => {
                 let note = |flaw| format!("{}; Claude Code ignores this value", damage(flaw));
-                self.settings.notes.extend(flaws.into_iter().map(note));
+                let flaws = flaws.wrong_values.into_iter().chain(flaws.unset_ports);
+                self.settings.notes.extend(flaws.map(note));
             }
-            Ok(flaws) => self.damage.extend(flaws.into_iter().map(damage)),
+            Ok(flaws) => {
+                self.damage
+                    .extend(flaws.wrong_values.into_iter().map(damage));
+                self.unset_ports
+                    .extend(flaws.unset_ports.into_iter().map(damage));
+            }
         }
-        let lost = source.lost_denials.iter();
-        (self.settings.notes).extend(lost.map(|flaw| flaw.describe(&source.name)));
+        self.settings.notes.extend(source.notes());
         self.settings.sources.push(source);
     }
 }
@@ -413,25 +409,6 @@ fn read_named(path: &Path) -> Result<Option<String>, Flaw> {
     json::read(path)?.ok_or(missing).map(Some)
 }
 
-fn file_source(scope: Scope, path: &Path, anchor: &Path) -> Source {
+pub(super) fn file_source(scope: Scope, path: &Path, anchor: &Path) -> Source {
     Source::empty(scope, path.to_string_lossy().into(), anchor)
-}
-
-/// The visible `*.json` files of a folder, sorted; later ones take precedence.
-fn drop_in_files(folder: &Path) -> std::io::Result<Vec<PathBuf>> {
-    let entries = match folder.read_dir() {
-        Err(error) if error.kind() == ErrorKind::NotFound => return Ok(Vec::new()),
-        other => other?,
-    };
-    let mut files = Vec::new();
-    for entry in entries {
-        let entry = entry?;
-        let name = entry.file_name();
-        let name = name.as_encoded_bytes();
-        if name.ends_with(b".json") && !name.starts_with(b".") && !entry.file_type()?.is_dir() {
-            files.push(entry.path());
-        }
-    }
-    files.sort();
-    Ok(files)
 }

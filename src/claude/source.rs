@@ -6,18 +6,32 @@ use std::sync::Arc;
 
 use super::json::{self, Flaw, Lines, Node};
 use super::keys::ignored_keys;
+use super::known_keys::{self, Treatment};
 use super::path_pattern::{Segment, parse_segments};
 use super::rule::{Effect, Form, Origin, Rule, Scope};
-use super::schema;
+use super::schema::{self, Flaws};
 
-/// Each gets a line at launch; `permbox lint` lists the rest.
-const MAX_LOST: usize = 3;
+/// How many keys or entries of one kind are named at launch. `permbox lint` and `permbox verify` list the rest.
+const MAX_NAMED: usize = 3;
 
 /// A string from a list in the settings.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Entry {
     pub text: String,
     pub origin: Origin,
+}
+
+/// What permbox does not hold as it is written.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Remark {
+    /// A key, or an entry of a list, that permbox cannot read. It may be a rule.
+    Unknown(Entry),
+    /// A key that permbox never obeys.
+    Refused(Entry),
+    /// A key that is held only in part, with what is missing.
+    Partial(Entry, &'static str),
+    /// A path or host that is closed outright, since permbox can neither ask nor judge single requests.
+    Closed(Entry),
 }
 
 /// A path from `sandbox.*` or `additionalDirectories`, where `/x` is absolute.
@@ -109,13 +123,15 @@ pub struct Source {
     /// False for the repository's file when Claude Code starts in a subfolder and so never reads it.
     /// Its relative patterns then start at `anchor`, the top of the repository.
     pub loaded_by_claude: bool,
+    /// Of its lists, only those that tighten are read.
+    pub only_restricts: bool,
     /// The JSON as it was read.
     pub document: String,
     pub deny: Vec<Rule>,
     pub ask: Vec<Rule>,
     pub allow: Vec<Rule>,
     pub additional_directories: Vec<SandboxPath>,
-    /// `sandbox.filesystem.denyRead` and `sandbox.credentials.files`.
+    /// `denyRead`, `deny` and `ask` of `sandbox.filesystem`, and `sandbox.credentials.files`.
     pub deny_read: Vec<SandboxPath>,
     pub deny_write: Vec<SandboxPath>,
     pub allow_read: Vec<SandboxPath>,
@@ -130,6 +146,7 @@ pub struct Source {
     pub env: Vec<(String, String)>,
     /// Keys that Claude Code passes over, and that may hold deny rules.
     pub lost_denials: Vec<Flaw>,
+    pub remarks: Vec<Remark>,
 }
 
 impl Source {
@@ -139,6 +156,7 @@ impl Source {
             name,
             anchor: anchor.to_owned(),
             loaded_by_claude: true,
+            only_restricts: false,
             document: String::new(),
             deny: Vec::new(),
             ask: Vec::new(),
@@ -155,6 +173,7 @@ impl Source {
             excluded_commands: Vec::new(),
             env: Vec::new(),
             lost_denials: Vec::new(),
+            remarks: Vec::new(),
         }
     }
 
@@ -186,6 +205,42 @@ impl Source {
             .map(|(_, value)| value.as_str())
     }
 
+    /// The keys and entries that permbox cannot read.
+    pub fn unknown(&self) -> impl Iterator<Item = &Entry> {
+        self.remarks.iter().filter_map(|remark| match remark {
+            Remark::Unknown(entry) => Some(entry),
+            _ => None,
+        })
+    }
+
+    /// What must be said at launch: one line for each kind of remark.
+    pub(super) fn notes(&self) -> Vec<String> {
+        let mut notes: Vec<_> = self
+            .lost_denials
+            .iter()
+            .map(|flaw| flaw.describe(&self.name))
+            .collect();
+        let mut closed = Vec::new();
+        for remark in &self.remarks {
+            match remark {
+                Remark::Partial(Entry { text, origin }, missing) => {
+                    notes.push(format!(
+                        "{origin}: `{text}` binds Claude Code's own tools; {missing}"
+                    ));
+                }
+                Remark::Closed(entry) => closed.push(entry),
+                Remark::Unknown(_) | Remark::Refused(_) => {}
+            }
+        }
+        notes.extend(summary(&closed).map(|(origin, names)| {
+            format!("{origin}: closed outright, since permbox can neither ask nor judge single requests: {names}")
+        }));
+        notes.extend(summary(&self.unknown().collect::<Vec<_>>()).map(|(origin, names)| {
+            format!("{origin}: permbox does not know {names}, and holds no rule written there; correct it, or update permbox")
+        }));
+        notes
+    }
+
     pub fn origin(&self, line: Option<u32>) -> Origin {
         Origin {
             scope: self.scope,
@@ -200,38 +255,42 @@ impl Source {
         document: String,
         cwd: &Path,
         home: &Path,
-    ) -> Result<Vec<Flaw>, Flaw> {
+    ) -> Result<Flaws, Flaw> {
         let Some(root) = json::parse(&document)? else {
-            return Ok(Vec::new());
+            return Ok(Flaws::default());
         };
         let reader = Reader {
             lines: Lines::new(&document),
             origin: self.origin(None),
             home,
+            only_restricts: self.only_restricts,
         };
         for (key, value) in root.members() {
             match &*key {
                 "permissions" => self.read_permissions(&reader, value, cwd),
                 "sandbox" => self.read_sandbox(&reader, value, cwd),
-                "env" => self.env = value.members().into_iter().map(variable).collect(),
+                "env" if !self.only_restricts => {
+                    self.env = value.members().into_iter().map(variable).collect()
+                }
                 _ => {}
             }
         }
         let ignored = ignored_keys(root).into_iter();
-        self.lost_denials = (ignored.filter(|key| key.may_hold_denials).take(MAX_LOST))
+        self.lost_denials = (ignored.filter(|key| key.may_hold_denials).take(MAX_NAMED))
             .map(|lost| lost.key.flaw(format!("{}; {}", lost.cause, lost.fix)))
             .collect();
-        let flaws = schema::check(root);
+        let flaws = schema::inspect(root);
         self.document = document;
         Ok(flaws)
     }
 
     fn read_permissions(&mut self, reader: &Reader, permissions: Node, cwd: &Path) {
         for (key, list) in permissions.members() {
+            let items = || reader.items(&["permissions", &key], list);
             match &*key {
-                "deny" => self.deny = reader.rules(list, Effect::Deny),
-                "ask" => self.ask = reader.rules(list, Effect::Ask),
-                "allow" => self.allow = reader.rules(list, Effect::Allow),
+                "deny" => self.deny = reader.rules(items(), Effect::Deny),
+                "ask" => self.ask = reader.rules(items(), Effect::Ask),
+                "allow" => self.allow = reader.rules(items(), Effect::Allow),
                 "additionalDirectories" => {
                     let start = if self.loaded_by_claude {
                         cwd
@@ -239,21 +298,22 @@ impl Source {
                         &self.anchor
                     };
                     let folder = |entry| SandboxPath::folder(entry, start, reader.home);
-                    self.additional_directories = reader
-                        .entries(list.items())
-                        .into_iter()
-                        .map(folder)
-                        .collect();
+                    self.additional_directories =
+                        reader.entries(items()).into_iter().map(folder).collect();
                 }
                 _ => {}
             }
         }
+        self.review_keys(reader, "permissions", permissions);
     }
 
     fn read_sandbox(&mut self, reader: &Reader, sandbox: Node, cwd: &Path) {
         let is_inline = self.scope == Scope::Flag && !self.name.starts_with('/');
-        let start = if is_inline { cwd } else { &self.anchor };
-        let list = |keys: &[&str]| sandbox.at(keys).map(Node::items).unwrap_or_default();
+        let start = &if is_inline { cwd } else { &self.anchor }.to_owned();
+        let list = |keys: &[&str]| {
+            let items = |list| reader.items(&[&["sandbox"], keys].concat(), list);
+            sandbox.at(keys).map_or_default(items)
+        };
         let paths = |keys: &[&str]| reader.paths(list(keys), start);
         let credentials = |kind, field| {
             list(&["credentials", kind])
@@ -272,7 +332,117 @@ impl Source {
         self.denied_domains = reader.entries(list(&["network", "deniedDomains"]));
         self.withheld_variables = reader.entries(credentials("envVars", "name"));
         self.excluded_commands = reader.entries(list(&["excludedCommands"]));
+        for effect in Effect::ALL {
+            for item in list(&["filesystem", effect.key()]) {
+                self.read_path_rule(reader, effect, item, start);
+            }
+        }
+        for effect in Effect::ALL {
+            let mut items = list(&["network", effect.key()]);
+            // Whole hosts first, so that a narrow allow can see them.
+            items.sort_by_key(|item| known_keys::is_narrow(*item));
+            let older = self.allowed_domains.len();
+            for item in items {
+                self.read_host_rule(reader, effect, item, older);
+            }
+        }
+        self.review_keys(reader, "sandbox", sandbox);
     }
+
+    /// An item of `sandbox.filesystem.allow`, `.ask` or `.deny`.
+    fn read_path_rule(&mut self, reader: &Reader, effect: Effect, item: Node, start: &Path) {
+        let access = item.get("access");
+        for entry in self.subjects(reader, item, "path") {
+            if effect == Effect::Ask {
+                self.remarks.push(Remark::Closed(entry.clone()));
+            }
+            let path = SandboxPath::pattern(entry, start, reader.home);
+            if effect != Effect::Allow {
+                if access.and_then(Node::as_str).as_deref() != Some("write") {
+                    self.deny_read.push(path.clone());
+                }
+                // Needed beside `deny_read` too, since `allowRead` reopens only reading.
+                self.deny_write.push(path);
+            } else if item.members().iter().all(|(key, _)| key == "path") {
+                self.allow_write.push(path);
+            }
+        }
+    }
+
+    /// An item of `sandbox.network.allow`, `.ask` or `.deny`. The first `older` allowed hosts are from `allowedDomains`.
+    fn read_host_rule(&mut self, reader: &Reader, effect: Effect, item: Node, older: usize) {
+        let is_narrow = known_keys::is_narrow(item);
+        for entry in self.subjects(reader, item, "domain") {
+            let is_allowed_whole = || {
+                self.allowed_domains[older..]
+                    .iter()
+                    .any(|whole| whole.text == entry.text)
+            };
+            match effect {
+                Effect::Allow if !is_narrow => self.allowed_domains.push(entry),
+                Effect::Allow if is_allowed_whole() => {}
+                Effect::Deny if !is_narrow => self.denied_domains.push(entry),
+                _ => {
+                    self.remarks.push(Remark::Closed(entry.clone()));
+                    self.denied_domains.push(entry);
+                }
+            }
+        }
+    }
+
+    /// What a rule is about: the item itself if it is a string, or the one or more strings of its `field`.
+    fn subjects(&mut self, reader: &Reader, item: Node, field: &str) -> Vec<Entry> {
+        let value = item.get(field).unwrap_or(item);
+        let values = if value.is_array() {
+            value.items()
+        } else {
+            vec![value]
+        };
+        let (count, entries) = (values.len(), reader.entries(values));
+        if entries.len() < count {
+            self.remarks.push(Remark::Unknown(Entry {
+                text: format!("an entry whose `{field}` is no string"),
+                origin: reader.origin_of(item),
+            }));
+        }
+        entries
+    }
+
+    fn review_keys(&mut self, reader: &Reader, parent: &str, node: Node) {
+        let mut found = Vec::new();
+        known_keys::find_below(parent, node, &mut found);
+        for key in found {
+            let is_off = matches!(key.value.text(), "false" | "null" | "[]");
+            let entry = |text| Entry {
+                text,
+                origin: reader.origin_of(key.value),
+            };
+            self.remarks.push(match key.treatment {
+                None => Remark::Unknown(entry(format!("`{}`", key.name))),
+                Some(Treatment::Restriction) if !key.value.is_array() => {
+                    Remark::Unknown(entry(format!("a `{}` that is no list", key.name)))
+                }
+                Some(Treatment::Named(missing)) if !is_off => {
+                    Remark::Partial(entry(key.name), missing)
+                }
+                Some(Treatment::Refused) if !is_off => Remark::Refused(entry(key.name)),
+                _ => continue,
+            });
+        }
+    }
+}
+
+/// Where the first entry stands, and the first few of them by name.
+fn summary<'a>(entries: &[&'a Entry]) -> Option<(&'a Origin, String)> {
+    let named = entries
+        .iter()
+        .take(MAX_NAMED)
+        .map(|entry| entry.text.as_str());
+    let mut names = named.collect::<Vec<_>>().join(", ");
+    if entries.len() > MAX_NAMED {
+        names += &format!(" and {} more", entries.len() - MAX_NAMED);
+    }
+    Some((&entries.first()?.origin, names))
 }
 
 /// Claude Code turns a number or a boolean in `env` into text.
@@ -287,9 +457,17 @@ struct Reader<'a> {
     lines: Lines,
     origin: Origin,
     home: &'a Path,
+    only_restricts: bool,
 }
 
 impl Reader<'_> {
+    /// The items that count of `list`, which `keys` lead to.
+    fn items<'a>(&self, keys: &[&str], list: Node<'a>) -> Vec<Node<'a>> {
+        let mut items = list.items();
+        items.retain(|item| !self.only_restricts || known_keys::restricts(keys, *item));
+        items
+    }
+
     fn origin_of(&self, node: Node) -> Origin {
         Origin {
             line: Some(self.lines.line_at(node.span().start)),
@@ -297,7 +475,7 @@ impl Reader<'_> {
         }
     }
 
-    fn rules(&self, list: Node, effect: Effect) -> Vec<Rule> {
+    fn rules(&self, items: Vec<Node>, effect: Effect) -> Vec<Rule> {
         let rule = |item: Node| match item.as_str() {
             Some(text) => Rule::parse(&text, effect, self.origin_of(item)),
             None => Rule {
@@ -309,7 +487,7 @@ impl Reader<'_> {
                 },
             },
         };
-        list.items().into_iter().map(rule).collect()
+        items.into_iter().map(rule).collect()
     }
 
     fn entries(&self, items: Vec<Node>) -> Vec<Entry> {

@@ -63,7 +63,7 @@ pub fn run_outside(environment: &Environment, flags: Config, command: &[OsString
         arguments,
         &["project", "local", "--scope=project", "--scope=local"],
     );
-    if has(verbs, &["install", "update", "upgrade"]) && !names_project {
+    if has(verbs, &["install", "i", "update", "upgrade"]) && !names_project {
         outside.current_dir("/");
     }
     Ok(report_exec_failure(name, &outside.exec()))

@@ -8,7 +8,7 @@ use std::io;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result};
 use serde_json::{Value, json};
 
 use super::layers::{PROJECT_CONFIG, only_tightens};
@@ -16,7 +16,7 @@ use super::real_path;
 use super::trust::Trust;
 use super::workspace::too_wide;
 use crate::claude::json::{self, Node, read_bounded};
-use crate::claude::{LOCAL_FILE, PROJECT_FILE, Repository, Scope, Settings, Source};
+use crate::claude::{LOCAL_FILE, PROJECT_FILE, Repository, Settings, Source, known_keys};
 use crate::environment::Environment;
 use crate::store;
 
@@ -30,23 +30,14 @@ const SETTLED: Duration = Duration::from_secs(60);
 /// The key under which `permbox trust` lists a removal.
 pub(super) const REMOVING: &str = "removing";
 
-/// What restricts, in Claude Code's settings and in `.permbox.json`.
-const RESTRICTIONS: [&[&str]; 14] = [
-    &["permissions", "deny"],
-    &["sandbox", "filesystem", "denyRead"],
-    &["sandbox", "filesystem", "denyWrite"],
-    &["sandbox", "network", "deniedDomains"],
-    &["sandbox", "credentials", "files"],
-    &["sandbox", "credentials", "envVars"],
-    &["deny"],
-    &["enforce"],
-    &["profile"],
-    &["net"],
-    &["noExemptions"],
-    &["privateCaches"],
-    &["readOnly"],
-    &["failOnDenial"],
-];
+/// What restricts in `.permbox.json`.
+const OWN_RESTRICTIONS: &str =
+    "deny enforce profile net noExemptions privateCaches readOnly failOnDenial";
+
+/// The chain of keys that leads to each restriction, in Claude Code's settings and in `.permbox.json`.
+fn restricting_keys() -> impl Iterator<Item = Vec<&'static str>> {
+    known_keys::restrictions().chain(OWN_RESTRICTIONS.split(' ').map(|key| vec![key]))
+}
 
 pub struct KeptRules {
     folder: PathBuf,
@@ -181,22 +172,10 @@ impl Trust<'_> {
 
     /// What a settings file forbids, and nothing else.
     fn restricting(&self, file: &Path, anchor: &Path, name: &str) -> Result<Option<Source>> {
-        let at_anchor = Environment {
-            cwd: anchor.to_owned(),
-            ..self.environment().clone()
-        };
-        let (mut settings, damage) = Settings::survey_file(&at_anchor, file, Scope::Project);
-        if let Some(first) = damage.first() {
-            bail!("damaged Claude Code settings: {first}\nMend or remove the file.");
-        }
-        Ok(settings.sources.pop().map(|whole| Source {
-            loaded_by_claude: false,
-            deny: whole.deny,
-            deny_read: whole.deny_read,
-            deny_write: whole.deny_write,
-            denied_domains: whole.denied_domains,
-            withheld_variables: whole.withheld_variables,
-            ..Source::empty(Scope::Project, name.into(), anchor)
+        let source = Settings::restrictions_of(self.environment(), file, anchor)?;
+        Ok(source.map(|source| Source {
+            name: name.into(),
+            ..source
         }))
     }
 }
@@ -215,13 +194,17 @@ fn restrictions(content: &[u8]) -> Value {
     let text = String::from_utf8_lossy(content);
     let root = json::parse(&text).ok().flatten();
     let mut kept = json!({});
-    for keys in RESTRICTIONS {
+    for keys in restricting_keys() {
         // Item by item, so that one which only Claude Code can read does not cost the others.
         let read = |node: Node| {
             let value: Value = serde_json::from_str(node.text()).ok()?;
-            (keys.len() > 1 || only_tightens(keys[0], &value)).then_some(value)
+            let tightens = match keys[..] {
+                [key] => only_tightens(key, &value),
+                _ => known_keys::restricts(&keys, node),
+            };
+            tightens.then_some(value)
         };
-        let value = match root.and_then(|root| root.at(keys)) {
+        let value = match root.and_then(|root| root.at(&keys)) {
             Some(list) if list.is_array() => {
                 Some(list.items().into_iter().filter_map(read).collect())
             }
@@ -237,8 +220,8 @@ fn restrictions(content: &[u8]) -> Value {
 /// The first restriction of `before` that `after` does not have.
 fn first_lost(before: &Value, after: &Value) -> Option<String> {
     let text = |value: &Value| value.as_str().map_or(value.to_string(), str::to_owned);
-    RESTRICTIONS.iter().find_map(|keys| {
-        let (old, new) = (at(before, keys), at(after, keys));
+    restricting_keys().find_map(|keys| {
+        let (old, new) = (at(before, &keys), at(after, &keys));
         let Some(old) = old.as_array().filter(|_| old != new) else {
             return (!old.is_null() && old != new).then(|| keys.join("."));
         };

@@ -1,9 +1,10 @@
 //! Reads everything that a policy is made from, and puts it together in the order that it depends on.
 
 use std::ffi::OsString;
+use std::io::IsTerminal;
 use std::path::Path;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 
 use super::grants::Builder;
 use super::hosts::agent_hosts;
@@ -13,9 +14,10 @@ use super::rules::Judge;
 use super::trust::{Request, Trust, TrustRecord};
 use super::variables::{Variables, agent_prefixes};
 use super::workspace::find_workspace;
-use super::{Config, Policy, RunOptions};
-use crate::claude::{Invocation, MANAGED_DIR, Repository, Settings, base_name};
+use super::{Config, Policy, Reach, Ruling, RunOptions};
+use crate::claude::{Invocation, MANAGED_DIR, Managed, Repository, Settings, base_name};
 use crate::environment::Environment;
+use crate::text::shell_word;
 
 /// The policy for `command`. `run_dir` is the run's own temp folder, if there is to be a run.
 pub fn load(
@@ -24,23 +26,27 @@ pub fn load(
     command: &[OsString],
     run_dir: Option<&Path>,
 ) -> Result<Policy> {
-    load_with_managed(environment, flags, command, run_dir, Path::new(MANAGED_DIR))
+    load_with_managed(environment, flags, command, run_dir, Managed::default())
 }
 
-pub(super) fn load_with_managed(
+/// As [`load`], with managed settings from `managed`.
+pub fn load_with_managed<'a>(
     environment: &Environment,
     flags: Config,
     command: &[OsString],
     run_dir: Option<&Path>,
-    managed_dir: &Path,
+    managed: impl Into<Managed<'a>>,
 ) -> Result<Policy> {
     let (workspace, repository) = find_workspace(environment)?;
-    let invocation = Invocation::parse(command);
+    let mut invocation = Invocation::read(command, environment)?;
+    if let Some(invocation) = &mut invocation {
+        invocation.print |= invocation.starts_session && !std::io::stdout().is_terminal();
+    }
     let mut settings = Settings::load_from(
         environment,
         invocation.as_ref(),
         repository.as_ref(),
-        managed_dir,
+        managed,
     )?;
     let mut layers = Layers::of_user(environment, &workspace)?;
     let from_flags = Layers::of_flags(environment, &workspace, flags)?;
@@ -51,6 +57,14 @@ pub(super) fn load_with_managed(
     trust.keep_removed_rules(&mut settings, repository.as_ref())?;
     layers.add_project(environment, &workspace, &trust)?;
     layers.append(from_flags);
+    for source in &settings.unread {
+        ensure!(
+            run_dir.is_none() || layers.any(|config| config.best_effort),
+            "cannot read {source}, so their deny rules would not be held.\n\
+             Give those rules with --deny and add --best-effort, or ask the administrator to move them to {MANAGED_DIR}."
+        );
+        settings.notes.push(format!("not held: {source}"));
+    }
 
     let is_claude = invocation.is_some() || layers.any(|config| config.claude_state);
     let program = invocation
@@ -75,6 +89,14 @@ pub(super) fn load_with_managed(
     let user_git = builder.follow_git_config(inputs.repository);
     builder.protect_names(inputs.repository);
     builder.protect_own_files(&settings, &layers);
+    // Claude Code would go on without the hooks and rules that it cannot read.
+    let project_dir = settings.project_dir.to_string_lossy();
+    ensure!(
+        settings.project_dir == environment.cwd
+            || builder.matcher.standing(&settings.project_dir, true).reach >= Reach::Read,
+        "--project-config-root names {project_dir}, which the sandbox cannot read; add --read {}",
+        shell_word(&project_dir)
+    );
     let sockets = builder.allowed_sockets(&settings, &layers, &trust);
 
     let lookup = |name: &str| inputs.agent_variable(environment, name);
@@ -116,6 +138,7 @@ pub(super) fn load_with_managed(
             .notes
             .iter()
             .cloned()
+            .chain(open_hosts_notes(&rulings))
             .chain(untrusted_note(&requests)),
     );
     Ok(Policy {
@@ -132,6 +155,7 @@ pub(super) fn load_with_managed(
         floor: builder.floor,
         pinned: builder.pinned,
         handed_files: builder.handed_files,
+        substitutes: builder.substitutes,
         variables: variables.passed,
         rulings,
         home: environment.home.clone(),
@@ -175,6 +199,7 @@ impl Inputs<'_> {
         builder.grant_system(self.run_dir);
         builder.grant_readable(self.settings, self.layers, self.trust)?;
         builder.close_home();
+        builder.close_credential_stores(self.settings);
         builder.grant_toolchains();
         builder.grant_tool_configs();
         for word in self.launched {
@@ -199,6 +224,18 @@ impl Inputs<'_> {
         });
         from_settings.or(environment.var(name)).map(str::to_owned)
     }
+}
+
+/// With the built-in sandbox off, nothing else applies these rules.
+fn open_hosts_notes(rulings: &[Ruling]) -> impl Iterator<Item = String> {
+    let is_open = |ruling: &&Ruling| ruling.list == "deniedDomains" && !ruling.status.is_held();
+    let note = |ruling: &Ruling| {
+        format!(
+            "{}: {} is not closed: {}",
+            ruling.origin, ruling.rule, ruling.reason
+        )
+    };
+    rulings.iter().filter(is_open).take(3).map(note)
 }
 
 fn untrusted_note(requests: &[Request]) -> Option<String> {

@@ -4,6 +4,7 @@ mod agent;
 mod cause;
 mod claude_view;
 mod config;
+mod credential_stores;
 mod disk;
 mod exemptions;
 mod git;
@@ -39,7 +40,7 @@ pub use self::exemptions::EXEMPTIONS;
 pub use self::grants::{Grant, Purpose};
 pub use self::kept::KeptRules;
 pub use self::layers::{PROJECT_CONFIG, configured_user};
-pub use self::load::load;
+pub use self::load::{load, load_with_managed};
 use self::matcher::Matcher;
 pub use self::operands::{files_named, placed};
 pub use self::ruling::{Ruling, Status, Subject};
@@ -85,6 +86,7 @@ pub struct Policy {
     floor: Vec<Tree>,
     pinned: Vec<PathBuf>,
     handed_files: Vec<(PathBuf, Vec<u8>)>,
+    substitutes: Vec<(PathBuf, Vec<u8>)>,
     variables: BTreeMap<OsString, OsString>,
     rulings: Vec<Ruling>,
 }
@@ -185,6 +187,13 @@ impl Policy {
     /// To write in the run's folder before the command starts.
     pub fn handed_files(&self) -> Vec<(PathBuf, Vec<u8>)> {
         self.handed_files.clone()
+    }
+
+    /// What the sandbox reads in place of the file at the canonical `path`.
+    pub fn substitute(&self, path: &Path) -> Option<&[u8]> {
+        let mut all = self.substitutes.iter();
+        all.find(|(known, _)| known.as_os_str() == path.as_os_str())
+            .map(|(_, content)| &content[..])
     }
 
     /// The deny rules that hold for every process.

@@ -1,5 +1,6 @@
 //! Gathers the hosts and the Unix sockets that the sandbox may reach.
 
+use std::cell::LazyCell;
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
@@ -12,7 +13,7 @@ use super::layers::Layers;
 use super::ruling::{Ruling, Status, Subject};
 use super::trust::Trust;
 use super::workspace::is_admitted;
-use crate::claude::{Form, Origin, Scope, Settings, Source, host_of};
+use crate::claude::{Form, Origin, Settings, Source, host_of};
 use crate::denial::BUILT_IN;
 use crate::domain;
 use crate::environment::Environment;
@@ -118,6 +119,7 @@ impl Network {
         trust: &Trust,
         rulings: &mut Vec<Ruling>,
     ) {
+        let lock = LazyCell::new(|| settings.host_lock(source.scope));
         let fetches = source.allow.iter().filter_map(|rule| match &rule.form {
             Form::Domain(host) => Some((host, &rule.text, &rule.origin, "allow")),
             _ => None,
@@ -128,26 +130,19 @@ impl Network {
         for (pattern, rule, origin, list) in fetches.chain(listed) {
             let ruling =
                 |status, reason: &str| Ruling::new(rule, origin, list, status, reason.to_owned());
-            rulings.push(
-                if settings.managed_domains_only && origin.scope != Scope::Managed {
-                    ruling(
-                        Status::ClaudeOnly,
-                        "managed settings have `allowManagedDomainsOnly`",
-                    )
-                } else if !trust.admits_from(origin, list, rule) {
-                    ruling(
-                        Status::ClaudeOnly,
-                        "a project's file opens no host until `permbox trust`",
-                    )
-                } else {
-                    match self.hosts.allow(pattern, rule, &origin.to_string()) {
-                        Ok(()) => {
-                            ruling(Status::Enforced, "every process can reach a matching host")
-                        }
-                        Err(error) => ruling(Status::ClaudeOnly, &error.root_cause().to_string()),
-                    }
-                },
-            );
+            rulings.push(if let Some(lock) = *lock {
+                ruling(Status::ClaudeOnly, lock)
+            } else if !trust.admits_from(origin, list, rule) {
+                ruling(
+                    Status::ClaudeOnly,
+                    "a project's file opens no host until `permbox trust`",
+                )
+            } else {
+                match self.hosts.allow(pattern, rule, &origin.to_string()) {
+                    Ok(()) => ruling(Status::Enforced, "every process can reach a matching host"),
+                    Err(error) => ruling(Status::ClaudeOnly, &error.root_cause().to_string()),
+                }
+            });
         }
     }
 }

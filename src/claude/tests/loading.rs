@@ -168,14 +168,26 @@ fn a_bad_managed_value_is_only_noted() {
 }
 
 #[test]
-fn the_cache_of_server_settings_only_tightens() {
-    let scratch = Scratch::new();
-    let cache = json!({"permissions": {"deny": ["Read(a)"], "additionalDirectories": ["/"]}, "allowManagedPermissionRulesOnly": true});
-    scratch.write("home/.claude/remote-settings.json", cache.to_string());
-    scratch.write(PROJECT, denying("project"));
-    let settings = scratch.settings(&["true"]);
-    assert_eq!(denied(&settings), "a project");
-    assert_eq!(settings.sources[0].additional_directories, []);
+fn other_deny_rules_are_dropped_only_if_the_server_and_the_files_agree() {
+    let lock = json!({"allowManagedPermissionRulesOnly": true});
+    let other = json!({"model": "m"});
+    for (server, file, is_dropped) in [
+        (&lock, &lock, true),
+        (&json!({}), &lock, true),
+        (&other, &lock, false),
+        (&lock, &other, false),
+    ] {
+        let scratch = Scratch::new();
+        scratch.write("home/.claude/remote-settings.json", server.to_string());
+        scratch.write("managed/managed-settings.json", file.to_string());
+        let settings = scratch
+            .project_settings(&json!({"permissions": {"deny": ["Read(a)"], "allow": ["Read(b)"]}}));
+        let project = settings.sources.last().unwrap();
+        let is_dead =
+            |rule: &crate::claude::Rule| matches!(rule.form, crate::claude::Form::NoEffect { .. });
+        assert_eq!(is_dead(&project.deny[0]), is_dropped, "{server} {file}");
+        assert!(is_dead(&project.allow[0]));
+    }
 }
 
 #[test]

@@ -11,6 +11,7 @@ use anyhow::{Context, Result, ensure};
 use serde::Serialize;
 
 use super::table::{Cell, Page, Tone, short_path};
+use crate::claude::Source;
 use crate::denial::BUILT_IN;
 use crate::environment::Environment;
 use crate::launch;
@@ -46,11 +47,16 @@ pub enum Verdict {
     /// The attempt failed, but so did its control, or it failed for another reason.
     Inconclusive,
     NotTried,
+    /// A key that permbox cannot read, and that may be a rule.
+    Unknown,
 }
 
 impl Verdict {
     pub fn is_failure(self) -> bool {
-        matches!(self, Verdict::GotThrough | Verdict::Inconclusive)
+        matches!(
+            self,
+            Verdict::GotThrough | Verdict::Inconclusive | Verdict::Unknown
+        )
     }
 
     fn cell(self) -> Cell {
@@ -59,6 +65,7 @@ impl Verdict {
             Verdict::GotThrough => Tone::Bad.on("GOT THROUGH"),
             Verdict::Inconclusive => Tone::Bad.on("inconclusive"),
             Verdict::NotTried => Tone::Warning.on("not tried"),
+            Verdict::Unknown => Tone::Bad.on("unknown"),
         }
     }
 }
@@ -108,6 +115,14 @@ pub fn verify(environment: &Environment, mut flags: Config) -> Result<Report> {
             detail,
         });
     }
+    let unknown = policy.settings.sources.iter().flat_map(Source::unknown);
+    rules.extend(unknown.map(|entry| Row {
+        rule: entry.text.clone(),
+        source: entry.origin.source.to_string(),
+        line: entry.origin.line,
+        result: Verdict::Unknown,
+        detail: "no rule here is held; correct it, or update permbox".to_owned(),
+    }));
     let ok = !rules.iter().any(|row| row.result.is_failure());
     Ok(Report { ok, rules })
 }
@@ -219,6 +234,7 @@ impl Report {
             (Verdict::GotThrough, "got through"),
             (Verdict::Inconclusive, "inconclusive"),
             (Verdict::NotTried, "not tried"),
+            (Verdict::Unknown, "unknown"),
         ];
         let totals = totals.iter().filter(|(verdict, _)| count(*verdict) > 0);
         let totals: Vec<_> = totals
