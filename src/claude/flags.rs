@@ -99,7 +99,7 @@ pub(super) fn is_leading_subcommand(word: &str) -> bool {
 }
 
 pub(super) fn is_management(arguments: &[&str]) -> bool {
-    let is_at = |index, list| arguments.get(index).is_some_and(|word| has(list, word));
+    let is_at = |index: usize, list| arguments.get(index).is_some_and(|word| has(list, word));
     (MANAGEMENT.iter())
         .any(|(first, second)| is_at(0, first) && (second.is_empty() || is_at(1, second)))
 }

@@ -4,15 +4,23 @@ use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
 use super::json::{self, Flaw};
-use super::rule::{Form, Rule, Scope};
+use super::rule::{Form, Rule, Scope, host_of};
 use super::settings::{Loader, Settings, file_source};
 use super::source::Source;
+use crate::environment::Environment;
 
 pub const MANAGED_DIR: &str = "/etc/claude-code";
 /// Where WSL shows the managed settings of Windows.
 const WINDOWS_DIR: &str = "/mnt/c/Program Files/ClaudeCode";
 const MANAGED_FILE: &str = "managed-settings.json";
 const SERVER_CACHE: &str = "remote-settings.json";
+
+const PROVIDERS: [&str; 4] = [
+    "CLAUDE_CODE_USE_BEDROCK",
+    "CLAUDE_CODE_USE_FOUNDRY",
+    "CLAUDE_CODE_USE_MANTLE",
+    "CLAUDE_CODE_USE_VERTEX",
+];
 
 const RULES_LOCK: &[&str] = &["allowManagedPermissionRulesOnly"];
 const DOMAINS_LOCK: &[&str] = &["sandbox", "network", "allowManagedDomainsOnly"];
@@ -44,16 +52,7 @@ impl<'a, P: AsRef<Path> + ?Sized> From<&'a P> for Managed<'a> {
 
 impl Loader<'_> {
     pub(super) fn managed(&mut self, managed: Managed) {
-        // No sandbox can write the cache, so it is believed as Claude Code believes it.
-        let cache = self.settings.config_dir.join(SERVER_CACHE);
-        let document = match managed.server_document {
-            Some(document) => Ok(Some(document.to_owned())),
-            None => json::read(&cache),
-        };
-        self.add(
-            file_source(Scope::Managed, &cache, &self.environment.cwd),
-            document,
-        );
+        self.server_managed(managed.server_document);
         self.managed_files(managed.folder);
         for source in &self.settings.sources {
             // Claude Code ignores the older key when a server sends it.
@@ -79,6 +78,25 @@ impl Loader<'_> {
                 "the managed settings of Windows, which `wslInheritsWindowsSettings` turns on ({})",
                 source.name
             ));
+        }
+    }
+
+    /// No sandbox can write the cache, so it is believed wherever Claude Code believes it.
+    fn server_managed(&mut self, given: Option<&str>) {
+        let cache = self.settings.config_dir.join(SERVER_CACHE);
+        let document = given.map_or_else(|| json::read(&cache), |given| Ok(Some(given.to_owned())));
+        let source = Source {
+            only_restricts: given.is_none() && uses_other_provider(self.environment),
+            ..file_source(Scope::Managed, &cache, &self.environment.cwd)
+        };
+        self.add(source, document);
+        if let Some(unused) = self
+            .settings
+            .sources
+            .last_mut()
+            .filter(|source| source.only_restricts)
+        {
+            unused.document.clear();
         }
     }
 
@@ -216,6 +234,18 @@ impl Settings {
             }
         }
     }
+}
+
+/// Claude Code then neither fetches server-managed settings nor reads their cache.
+fn uses_other_provider(environment: &Environment) -> bool {
+    let is_on = |name| {
+        environment
+            .var(name)
+            .is_some_and(|value| !matches!(value, "0" | "false"))
+    };
+    let base_url = environment.var("ANTHROPIC_BASE_URL");
+    base_url.is_some_and(|url| host_of(url) != "api.anthropic.com")
+        || PROVIDERS.into_iter().any(is_on)
 }
 
 fn is_file(source: &Source) -> bool {
