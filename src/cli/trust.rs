@@ -1,19 +1,23 @@
 //! `permbox trust`.
 
 use std::process::ExitCode;
+use std::sync::Arc;
 
 use anyhow::Result;
 use serde_json::json;
 
 use crate::environment::Environment;
-use crate::policy::{self, Config, Request, TrustRecord, find_workspace};
+use crate::policy::{self, Config, Policy, TrustRecord, find_workspace};
 use crate::report::explain::request_rows;
 use crate::report::table::{Page, print_json};
+use crate::text::say;
+use crate::vet::Vetter;
 
 #[derive(clap::Args)]
 #[command(
     after_help = "A project's .claude/settings*.json and .permbox.json always tighten the sandbox. \
-    What they allow is ignored until it is trusted, and so is whatever they add later."
+    What they allow is ignored until it is trusted, and so is whatever they add later. \
+    Commits that appeared during a run cannot change protected files until they are trusted."
 )]
 pub struct Args {
     /// Only show what the project asks for, and exit 1 if some of it is not trusted
@@ -32,18 +36,37 @@ pub struct Args {
 pub fn run(args: Args, environment: &Environment) -> Result<ExitCode> {
     let (workspace, _) = find_workspace(environment)?;
     let record = TrustRecord::of(environment, &workspace);
-    let (requests, outcome) = if args.revoke {
-        let outcome = match record.remove()? {
+    // As if trusted: one entry can make Claude Code read another, such as a provider's region.
+    let policy = (!args.revoke).then(|| load(environment, !args.show));
+    let policy = policy.transpose()?.map(Arc::new);
+    let requests = policy
+        .as_ref()
+        .map_or_default(|policy| &policy.requests[..]);
+    let inside = policy
+        .clone()
+        .map(|policy| Vetter::of(environment, policy).inside_commits());
+    let inside = inside.transpose()?.flatten();
+    let (commits, is_unknown) = match inside.as_ref().map(|inside| &inside.commits) {
+        Some(Ok(commits)) => (&commits[..], false),
+        Some(Err(error)) => {
+            say(&format!(
+                "cannot list the commits that appeared during runs: {error:#}"
+            ));
+            (&[][..], true)
+        }
+        None => (&[][..], false),
+    };
+    let outcome = if args.revoke {
+        match record.remove()? {
             true => "This project's files now only tighten the sandbox.",
             false => "Nothing was trusted in this project.",
-        };
-        (Vec::new(), outcome)
+        }
     } else if args.show {
-        let outcome = "`permbox trust` trusts all of these.";
-        (requests(environment, false)?, outcome)
+        "`permbox trust` trusts all of these."
     } else {
-        // As if trusted: one entry can make Claude Code read another, such as a provider's region.
-        let requests = requests(environment, true)?;
+        if let Some(inside) = &inside {
+            inside.trust()?;
+        }
         match requests.is_empty() {
             true => _ = record.remove()?,
             false => record.save(
@@ -53,29 +76,53 @@ pub fn run(args: Args, environment: &Environment) -> Result<ExitCode> {
                     .collect(),
             )?,
         }
-        let outcome = "These apply from the next launch. `permbox trust --revoke` undoes this.";
-        (requests, outcome)
+        match commits.is_empty() {
+            true => "These apply from the next launch. `permbox trust --revoke` undoes this.",
+            false => {
+                "These apply from the next launch. `permbox trust --revoke` undoes this, but not for commits."
+            }
+        }
     };
     if args.json {
-        print_json(&json!({ "workspace": workspace.to_string_lossy(), "requests": requests }))?;
+        let commits = commits
+            .iter()
+            .map(|(id, subject)| json!({ "id": id, "subject": subject }));
+        print_json(&json!({
+            "workspace": workspace.to_string_lossy(),
+            "requests": requests,
+            "commits": Vec::from_iter(commits),
+        }))?;
     } else {
         let mut page = Page::for_stdout(environment);
-        page.table(request_rows(&requests, environment));
-        page.line(match requests.is_empty() && !args.revoke {
-            true => "This project's files ask for nothing that needs trust.",
-            false => outcome,
-        });
+        page.table(request_rows(requests, environment));
+        if !commits.is_empty() {
+            page.heading(
+                "Commits that appeared during runs. Once trusted, they can change protected files",
+            );
+            page.table(
+                commits
+                    .iter()
+                    .map(|(id, subject)| [id[..12].into(), subject[..].into()]),
+            );
+        }
+        page.line(
+            match requests.is_empty() && commits.is_empty() && !args.revoke {
+                true => "This project's files ask for nothing that needs trust.",
+                false => outcome,
+            },
+        );
         page.print()?;
     }
     Ok(ExitCode::from(u8::from(
-        requests.iter().any(|asked| !asked.trusted),
+        requests.iter().any(|asked| !asked.trusted)
+            || args.show && (is_unknown || !commits.is_empty()),
     )))
 }
 
-fn requests(environment: &Environment, trust_project: bool) -> Result<Vec<Request>> {
+fn load(environment: &Environment, trust_project: bool) -> Result<Policy> {
     let flags = Config {
         trust_project,
         ..Config::default()
     };
-    Ok(policy::load(environment, flags, &["claude".into()], None)?.requests)
+    policy::load(environment, flags, &["claude".into()], None)
 }

@@ -1,5 +1,7 @@
 //! Changes to protected files: each is vetted, and what is committed is the supervisor's own copy.
 
+mod removed;
+
 use std::fs::{File, Permissions};
 use std::io::{BufRead, BufReader, IsTerminal, Read, Write};
 use std::os::fd::OwnedFd;
@@ -7,21 +9,21 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use rustc_hash::FxHashMap;
 use rustix::fs::OFlags;
 use rustix::io::Errno;
 
+use self::removed::Removed;
 use super::broker::Report;
 use crate::claude::{Effect, SettingsFile};
 use crate::denial::{Cause, Denial, Kind};
 use crate::environment::Environment;
 use crate::guard::Result;
-use crate::guard::files::{Change, Facts, open_parent};
+use crate::guard::files::{Facts, open_parent};
 use crate::pinned::{open_canonical, path_of};
 use crate::policy::{KeptRules, PROJECT_CONFIG, Policy, Protected, Reach, real_path};
 use crate::sys::from_io;
 use crate::text::{printable, say};
-use crate::vet::Vetter;
+use crate::vet::{ExcludeFiles, Vetter, is_read_only, note};
 
 const SIZE_LIMIT: u64 = 16 << 20;
 
@@ -30,8 +32,13 @@ pub struct ProtectedFiles {
     report: Report,
     vetter: Vetter,
     kept: KeptRules,
-    /// git unlinks a file before it writes it. If the new content is refused, the old is put back.
-    removed: FxHashMap<PathBuf, Content>,
+    excludes: ExcludeFiles,
+    /// Where this project's runs keep the files that git removed.
+    removed_dir: PathBuf,
+    /// Made on first use.
+    removed: Option<Removed>,
+    /// Stands in for a state directory that is read-only.
+    temp_dir: Option<tempfile::TempDir>,
 }
 
 struct Content {
@@ -41,25 +48,39 @@ struct Content {
 
 impl ProtectedFiles {
     pub fn new(environment: &Environment, policy: Arc<Policy>, report: Report) -> Self {
-        let judge = policy.clone();
-        let vetter = Vetter::new(
-            &policy.workspace,
-            policy.repository.as_ref(),
-            move |path: &Path, is_dir| judge.standing(path, is_dir),
-        );
-        Self {
+        let project_dir = crate::store::project_dir(environment, &policy.workspace);
+        let files = Self {
+            vetter: Vetter::of(environment, policy.clone()),
+            kept: KeptRules::of(environment),
+            excludes: ExcludeFiles::read(&[]),
+            removed_dir: real_path(&project_dir).join("removed-v1"),
+            removed: None,
+            temp_dir: None,
             policy,
             report,
-            vetter,
-            kept: KeptRules::of(environment),
-            removed: FxHashMap::default(),
+        };
+        for removed in Removed::abandoned(&files.removed_dir) {
+            files.put_back_unfinished(&removed);
         }
+        files
     }
 
     pub fn pin(&mut self) {
-        self.vetter.pin();
+        if let Some(own) = self.policy.repository.clone() {
+            let _ = self.before_git_change(&own.common_dir);
+        }
     }
 
+    /// Must succeed before the sandbox's first change to `git_dir`.
+    pub fn before_git_change(&mut self, git_dir: &Path) -> Result<()> {
+        self.vetter.before_git_change(git_dir).map_err(|error| {
+            let rule = format!("the commits that are made inside cannot be recorded: {error:#}");
+            let fix = "free some space or repair that path, outside the sandbox";
+            self.refuse(git_dir, "git", Cause::built_in(rule, fix))
+        })
+    }
+
+    /// If this fails for any reason, a version that git has just removed is put back.
     pub fn replace(
         &mut self,
         path: &Path,
@@ -67,35 +88,40 @@ impl ProtectedFiles {
         only_if_absent: bool,
         program: String,
     ) -> Result<()> {
+        let outcome = self.vet_and_commit(path, candidate, only_if_absent, &program);
+        match (&outcome, &self.removed) {
+            (Ok(()), Some(removed)) => removed.discard(path),
+            // If this fails too, it is tried again and reported when the run ends.
+            _ => _ = self.restore(path),
+        }
+        outcome
+    }
+
+    fn vet_and_commit(
+        &mut self,
+        path: &Path,
+        candidate: OwnedFd,
+        only_if_absent: bool,
+        program: &str,
+    ) -> Result<()> {
         let kind = self.kind(path)?;
-        let current = self.current(path, &program)?;
+        let current = self.current(path, program)?;
         if only_if_absent && current.is_some() {
             return Err(Errno::EXIST);
         }
-        let candidate = read(candidate).map_err(|error| self.unreadable(path, &program, error))?;
-        let removed = self.removed.remove(path).filter(|_| current.is_none());
-        match self.vetter.replace(
-            path,
-            kind,
-            current.as_ref().map(|current| current.bytes.as_slice()),
-            candidate.bytes,
-        ) {
-            Ok(bytes) => {
-                if let Some(current) = &current {
-                    self.keep_rules(path, kind, &current.bytes, &bytes, &program)?;
-                }
-                // Claude Code ignores settings that it cannot read.
-                let permissions = current
-                    .map_or(candidate.permissions & 0o775 | 0o400, |current| {
-                        current.permissions
-                    });
-                commit(path, &Content { bytes, permissions })
-            }
-            Err(cause) => {
-                removed.map(|removed| commit(path, &removed)).transpose()?;
-                Err(self.refuse(path, &program, cause))
-            }
+        let candidate = read(candidate).map_err(|error| self.unreadable(path, program, error))?;
+        let before = current.as_ref().map(|current| current.bytes.as_slice());
+        let verdict = (self.vetter).replace(path, kind, before, candidate.bytes, program == "git");
+        let bytes = verdict.map_err(|cause| self.refuse(path, program, cause))?;
+        if let Some(before) = before {
+            self.keep_rules(path, kind, before, &bytes, program)?;
         }
+        // Claude Code ignores settings that it cannot read.
+        let permissions = current.map_or(candidate.permissions & 0o775 | 0o400, |current| {
+            current.permissions
+        });
+        commit(path, &Content { bytes, permissions })
+            .inspect_err(|&error| self.report_failure(path, program, "it cannot be saved", error))
     }
 
     pub fn remove(&mut self, path: &Path, program: String) -> Result<()> {
@@ -105,22 +131,66 @@ impl ProtectedFiles {
             .remove(path, kind, &current.bytes, program == "git")
             .map_err(|cause| self.refuse(path, &program, cause))?;
         self.keep_rules(path, kind, &current.bytes, &[], &program)?;
-        Change::Remove {
-            path: path.into(),
-            is_dir: false,
+        if program == "git" && matches!(kind, Protected::Tracked | Protected::Settings) {
+            let taken = self
+                .removed()
+                .and_then(|removed| removed.take(path, &current));
+            let step = "its old version cannot be set aside in permbox's state directory";
+            return taken.inspect_err(|&error| self.report_failure(path, &program, step, error));
         }
-        .apply()?;
-        if matches!(kind, Protected::Tracked | Protected::Settings) {
-            self.removed.insert(path.to_owned(), current);
-        }
-        Ok(())
+        let (parent, name) = open_parent(path)?;
+        rustix::fs::unlinkat(parent, name, rustix::fs::AtFlags::empty())
     }
 
     /// Puts back a file that git removed in order to write it anew, after that write has failed.
     pub fn restore(&mut self, path: &Path) -> Result<()> {
-        let removed = self.removed.remove(path);
-        let removed = removed.filter(|_| path.symlink_metadata().is_err());
-        removed.map_or(Ok(()), |removed| commit(path, &removed))
+        let removed = self.removed.as_ref();
+        removed.map_or(Ok(()), |removed| removed.put_back(path).map(drop))
+    }
+
+    fn removed(&mut self) -> Result<&Removed> {
+        let removed = match self.removed.take() {
+            Some(removed) => removed,
+            None => match Removed::create(&self.removed_dir) {
+                Err(error) if is_read_only(&error) => {
+                    self.temp_dir = self.vetter.closed_temp_dir();
+                    let folder = self.temp_dir.as_ref().ok_or(Errno::ROFS)?;
+                    Removed::create(&real_path(folder.path()))
+                }
+                created => created,
+            }
+            .map_err(from_io)?,
+        };
+        Ok(self.removed.insert(removed))
+    }
+
+    /// If git's index still has a file that git removed, git meant to write it again or was stopped.
+    fn put_back_unfinished(&self, removed: &Removed) {
+        let (mut paths, mut restored) = (removed.paths(), Vec::new());
+        paths.sort();
+        let absent = paths.iter().filter(|path| path.symlink_metadata().is_err());
+        let expected = self.vetter.expected_by_git(absent.cloned().collect());
+        for path in &paths {
+            match expected.binary_search(path).map(|_| removed.put_back(path)) {
+                Ok(Ok(true)) => restored.push(path.display().to_string()),
+                Ok(Err(error)) => say(&format!(
+                    "cannot put back {}, which git removed and did not write again: {error}; \
+                     the next launch tries again, and until then it is at {}",
+                    printable(&path.to_string_lossy()),
+                    removed.place(path).display()
+                )),
+                _ => removed.discard(path),
+            }
+        }
+        let heading =
+            "git removed these protected files and did not write them again, so they were put back";
+        note(heading, restored.into_iter()).inspect(|note| say(note));
+    }
+
+    fn report_failure(&self, path: &Path, program: &str, step: &str, error: Errno) {
+        let rule = format!("{step} ({error}), so it keeps its content");
+        let fix = "remove that cause, such as a full disk, and try again";
+        self.refuse(path, program, Cause::built_in(rule, fix));
     }
 
     pub fn require_indexed(&mut self, path: &Path, template: OwnedFd) -> Result<()> {
@@ -130,8 +200,16 @@ impl ProtectedFiles {
     }
 
     /// Says what has changed for good, and returns the allow rules that could not be saved.
-    pub fn finish(self, quiet: bool) -> Vec<(PathBuf, String)> {
-        self.vetter.notes().iter().for_each(|note| say(note));
+    pub fn finish(mut self, quiet: bool) -> Vec<(PathBuf, String)> {
+        if let Some(removed) = self.removed.take() {
+            self.put_back_unfinished(&removed);
+        }
+        let notes = self
+            .vetter
+            .finish()
+            .into_iter()
+            .chain(self.excludes.notes());
+        notes.for_each(|note| say(&note));
         if quiet {
             Vec::new()
         } else {

@@ -10,12 +10,15 @@ const MAX_FILES: usize = 20_000;
 const MAX_REROUTED: usize = 100;
 const MAX_VERSIONS: usize = 32;
 const MAX_REMOVED_BYTES: usize = 256 << 10;
+const MAX_REMOVED_TOTAL: usize = 16 << 20;
 /// How many items of one kind the notes list.
 const MAX_LISTED: usize = 10;
 
 #[derive(Default)]
 pub struct Ledger {
     files: BTreeMap<PathBuf, Record>,
+    /// The size of all the records' `removed_content`.
+    removed_bytes: usize,
     routes: BTreeMap<PathBuf, [Routes; 2]>,
     withheld: BTreeMap<PathBuf, BTreeSet<String>>,
 }
@@ -36,6 +39,12 @@ impl Ledger {
     pub fn once_held(&self, path: &Path, content: &[u8]) -> bool {
         let record = self.files.get(path);
         record.is_some_and(|record| record.earlier.contains(&digest(content)))
+    }
+
+    /// The versions that files have lost, as path and digest.
+    pub fn earlier_versions(&self) -> impl Iterator<Item = (&Path, &str)> {
+        let files = self.files.iter();
+        files.flat_map(|(path, record)| record.earlier.iter().map(|digest| (&**path, &**digest)))
     }
 
     pub fn is_new(&self, path: &Path) -> bool {
@@ -76,11 +85,14 @@ impl Ledger {
             }
             record.earlier.push(before);
         }
-        let is_kept = |content: &&[u8]| next.is_none() && content.len() <= MAX_REMOVED_BYTES;
+        self.removed_bytes -= record.removed_content.as_ref().map_or_default(Vec::len);
+        let room = MAX_REMOVED_BYTES.min(MAX_REMOVED_TOTAL - self.removed_bytes);
+        let is_kept = |content: &&[u8]| next.is_none() && content.len() <= room;
         record.removed_content = current
             .filter(is_kept)
             .filter(|_| !record.is_new)
             .map(Vec::from);
+        self.removed_bytes += record.removed_content.as_ref().map_or_default(Vec::len);
         if !is_news && record.is_new {
             record.expected = after.clone();
         }
@@ -163,7 +175,7 @@ impl Ledger {
     }
 }
 
-fn note(heading: &str, mut items: impl Iterator<Item = String>) -> Option<String> {
+pub fn note(heading: &str, mut items: impl Iterator<Item = String>) -> Option<String> {
     let mut listed: Vec<_> = items.by_ref().take(MAX_LISTED).collect();
     listed.extend(items.next().map(|_| "and more".to_owned()));
     let text = crate::text::printable(&listed.join(", ")).into_owned();

@@ -1,6 +1,7 @@
 //! Decides what a protected file may hold. Runs outside the sandbox, on content that the sandbox chose.
 
 mod claude_state;
+mod excludes;
 mod git_keys;
 mod git_steps;
 mod history;
@@ -13,18 +14,24 @@ mod tests;
 
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
+use rustc_hash::FxHashMap;
 use rustix::fs::OFlags;
 
-use self::history::History;
+pub use self::excludes::ExcludeFiles;
+use self::history::{History, Index, Watch};
+pub use self::history::{InsideCommits, is_read_only};
 use self::ledger::Ledger;
+pub use self::ledger::note;
 use self::places::Places;
 pub use self::settings::{PREFERENCES, Values};
 use crate::claude::Repository;
 use crate::claude::json::read_bounded;
 use crate::denial::Cause;
+use crate::environment::Environment;
 use crate::pinned::{open_canonical, path_of};
-use crate::policy::{Protected, Standing};
+use crate::policy::{Policy, Protected, Standing};
 use crate::text::shell_word;
 
 const MAX_OFFERED_RULES: usize = 200;
@@ -32,6 +39,7 @@ const MAX_OFFERED_RULES: usize = 200;
 pub struct Vetter {
     places: Places,
     history: Option<History>,
+    watch: Watch,
     ledger: Ledger,
     offered: BTreeSet<(PathBuf, String)>,
 }
@@ -46,15 +54,85 @@ impl Vetter {
         Self {
             places: Places::new(workspace, repository, Box::new(standing)),
             history: None,
+            watch: Watch::default(),
             ledger: Ledger::default(),
             offered: BTreeSet::new(),
         }
     }
 
-    /// Fixes the refs and the index that count. Must precede the sandbox's first change to the git directory.
-    pub fn pin(&mut self) {
-        self.history
-            .get_or_insert_with(|| History::pin(&self.places));
+    /// As [`Self::new`], and it shares the record of commits that were made inside with other runs.
+    pub fn of(environment: &Environment, policy: Arc<Policy>) -> Self {
+        let judge = policy.clone();
+        let standing = move |path: &Path, is_dir| judge.standing(path, is_dir);
+        let mut vetter = Self::new(&policy.workspace, policy.repository.as_ref(), standing);
+        vetter.places.state_dir = Some(environment.state_dir());
+        vetter
+    }
+
+    /// Fixes the refs and the index that count. Must precede the sandbox's first change to `git_dir`.
+    pub fn before_git_change(&mut self, git_dir: &Path) -> anyhow::Result<()> {
+        let own = self.places.repository.as_ref();
+        if own.is_some_and(|own| own.common_dir.starts_with(git_dir)) {
+            self.history();
+        } else if self
+            .places
+            .standing(&git_dir.join("config"), false)
+            .protected
+            .is_none()
+        {
+            // Nothing is protected in a cache or in the run's temp folder, so a commit adds no power.
+            return Ok(());
+        }
+        self.watch.open(&self.places, git_dir)
+    }
+
+    /// Records the commits that the run made, once the sandbox is dead. Returns what the user should hear.
+    pub fn finish(&mut self) -> Vec<String> {
+        let held = self.ledger.earlier_versions();
+        let mut notes = self.watch.close(&self.places, self.history.as_mut(), held);
+        notes.extend(self.notes());
+        notes
+    }
+
+    pub fn inside_commits(&self) -> anyhow::Result<Option<InsideCommits>> {
+        InsideCommits::read(&self.places)
+    }
+
+    /// Those of `paths` that git's index now expects in the working tree. In doubt, it does.
+    pub fn expected_by_git(&self, mut paths: Vec<PathBuf>) -> Vec<PathBuf> {
+        let mut indexes = FxHashMap::default();
+        paths.retain(|path| {
+            let Some(checkout) = self.places.checkouts(path).next() else {
+                return false;
+            };
+            let copy = || {
+                Repository::discover_unverified(checkout.root)
+                    .filter(|found| found.top == checkout.root)
+                    .map(|found| Index::copy(&found))
+            };
+            let index = indexes.entry(checkout.root.to_owned()).or_insert_with(copy);
+            index
+                .as_mut()
+                .is_some_and(|index| match index.entries(&self.places) {
+                    Ok(entries) => entries
+                        .get(checkout.relative)
+                        .is_some_and(|at| !at.skips_worktree),
+                    Err(_) => true,
+                })
+        });
+        paths
+    }
+
+    pub fn closed_temp_dir(&self) -> Option<tempfile::TempDir> {
+        self.places.closed_temp_dir("permbox-removed-")
+    }
+
+    fn history(&mut self) -> (&mut History, &Places) {
+        let places = &self.places;
+        (
+            self.history.get_or_insert_with(|| History::pin(places)),
+            places,
+        )
     }
 
     /// The bytes to store at `path`, which holds `current`, when the sandbox wants it to hold `candidate`.
@@ -64,6 +142,7 @@ impl Vetter {
         kind: Protected,
         current: Option<&[u8]>,
         candidate: Vec<u8>,
+        by_git: bool,
     ) -> Result<Vec<u8>, Cause> {
         if kind != Protected::Sealed && current == Some(&candidate) {
             return Ok(candidate);
@@ -72,8 +151,8 @@ impl Vetter {
             Protected::Sealed | Protected::Parent => Err("it is never written".to_owned()),
             Protected::GitPointer => pointer::vet(&self.places, path, &candidate),
             Protected::GitConfig => self.vet_git_config(path, current, &candidate),
-            Protected::Tracked => self.vet_tracked(path, current, &candidate),
-            Protected::Settings => self.vet_settings(path, current, &candidate),
+            Protected::Tracked => self.vet_tracked(path, kind, current, &candidate, by_git),
+            Protected::Settings => self.vet_settings(path, current, &candidate, by_git),
             Protected::GitSteps => {
                 return git_steps::vet(path, current.unwrap_or_default(), candidate)
                     .map_err(|reason| refusal(path, &reason));
@@ -117,8 +196,7 @@ impl Vetter {
 
     /// Whether git already had `content` for `path` at launch, in its index or in a commit.
     pub fn is_indexed(&mut self, path: &Path, content: &[u8]) -> bool {
-        let places = &self.places;
-        let history = self.history.get_or_insert_with(|| History::pin(places));
+        let (history, places) = self.history();
         history.knows(places, path, content)
     }
 
@@ -128,7 +206,7 @@ impl Vetter {
     }
 
     /// What the user should hear at the end: accepted changes that will matter outside.
-    pub fn notes(&self) -> Vec<String> {
+    fn notes(&self) -> Vec<String> {
         self.ledger
             .notes(|path| self.places.is_in_removed_checkout(path))
     }
@@ -151,21 +229,45 @@ impl Vetter {
     fn vet_tracked(
         &mut self,
         path: &Path,
+        kind: Protected,
         current: Option<&[u8]>,
         candidate: &[u8],
+        by_git: bool,
     ) -> Result<(), String> {
         if !self.ledger.once_held(path, candidate) && !self.is_copy_of_twin(path, candidate) {
-            let places = &self.places;
-            let history = self.history.get_or_insert_with(|| History::pin(places));
-            match history.committed(places, path, candidate) {
-                Ok(true) => {}
-                Ok(false) => return Err("no commit had this content for it at launch".into()),
-                Err(error) => return Err(format!("git's history cannot be searched: {error:#}")),
-            }
+            by_git.ok_or("only git may give it another version, from its history")?;
+            self.require_history(path, kind, candidate)?;
         }
         // What appears in a new worktree or clone is no news.
         let is_news = current.is_some() || !self.places.is_in_other_checkout(path);
         self.ledger.record(path, current, Some(candidate), is_news)
+    }
+
+    fn require_history(
+        &mut self,
+        path: &Path,
+        kind: Protected,
+        content: &[u8],
+    ) -> Result<(), String> {
+        let (history, places) = self.history();
+        let failed = |error| format!("git's history cannot be searched: {error:#}");
+        if history.once_held(path, content) {
+            return Ok(());
+        }
+        if !history.committed(places, path, content).map_err(failed)? {
+            return Err(match history.has_inside_commits() {
+                true => {
+                    "no commit had this content for it at launch, apart from any that \
+                         appeared during a run: `permbox trust --show` lists those"
+                }
+                false => "no commit had this content for it at launch",
+            }
+            .into());
+        }
+        // Settings that were committed once by mistake, and are now ignored, would come back unseen.
+        let is_seen =
+            kind != Protected::Settings || history.is_tracked(places, path).map_err(failed)?;
+        is_seen.ok_or_else(|| "no branch tracks it any more".into())
     }
 
     /// Whether this is a worktree's or a clone's copy of what the main checkout has in the same place.
@@ -184,14 +286,19 @@ impl Vetter {
         path: &Path,
         current: Option<&[u8]>,
         candidate: &[u8],
+        by_git: bool,
     ) -> Result<(), String> {
         // git removes a file before it writes a merged version.
         let before = current.or(self.ledger.removed_content(path));
         let Err(objection) = settings::vet(before.unwrap_or_default(), candidate) else {
             return self.ledger.record_harmless(path, current, candidate);
         };
-        if self.vet_tracked(path, current, candidate).is_ok() {
+        let Err(reason) = self.vet_tracked(path, Protected::Settings, current, candidate, by_git)
+        else {
             return Ok(());
+        };
+        if by_git {
+            return Err(reason);
         }
         let room = MAX_OFFERED_RULES.saturating_sub(self.offered.len());
         let rules = objection.added_allow_rules.into_iter().take(room);
@@ -202,7 +309,13 @@ impl Vetter {
 
     fn vet_removal(&mut self, path: &Path, current: &[u8], by_git: bool) -> Result<(), String> {
         let is_checked_out = by_git && self.places.checkouts(path).next().is_some();
-        if !is_checked_out && !self.ledger.is_new(path) {
+        // An `Edit` rule holds in a worktree even if this run made it.
+        let is_frozen = |twin: PathBuf| self.places.standing(&twin, false).frozen;
+        let is_denied = self
+            .places
+            .checkouts(path)
+            .any(|at| at.twin.is_some_and(is_frozen));
+        if !is_checked_out && (is_denied || !self.ledger.is_new(path)) {
             return Err("only git may remove it, from a checkout".into());
         }
         self.ledger.record(path, Some(current), None, true)

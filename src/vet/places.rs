@@ -5,9 +5,10 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Component, Path, PathBuf};
 
 use rustc_hash::FxHashSet;
+use tempfile::TempDir;
 
 use crate::claude::Repository;
-use crate::policy::{Protected, Reach, Standing, way_to};
+use crate::policy::{Protected, Reach, Standing, TEMP_ROOTS, way_to};
 
 /// How many checkouts around one file are considered.
 const MAX_NESTED_CHECKOUTS: usize = 6;
@@ -18,6 +19,8 @@ type Judge = Box<dyn Fn(&Path, bool) -> Standing + Send>;
 pub struct Places {
     pub workspace: PathBuf,
     pub repository: Option<Repository>,
+    /// Where runs record their commits. Without it, only this run's are left out of the history.
+    pub state_dir: Option<PathBuf>,
     standing: Judge,
     /// The tops of checkouts that are being removed, whose `.git` may go before their files.
     former_tops: FxHashSet<PathBuf>,
@@ -28,7 +31,7 @@ pub struct Checkout<'a> {
     pub root: &'a Path,
     /// The file, from `root`.
     pub relative: &'a Path,
-    /// In a tree other than the repository's own: the same place in that one, if it is protected too.
+    /// In a tree other than the repository's own: the same place in that one, if it is protected or denied to `Edit` too.
     pub twin: Option<PathBuf>,
 }
 
@@ -37,6 +40,7 @@ impl Places {
         Self {
             workspace: workspace.to_owned(),
             repository: repository.cloned(),
+            state_dir: None,
             standing,
             former_tops: FxHashSet::default(),
         }
@@ -53,6 +57,13 @@ impl Places {
     /// Whether the sandbox could put something at this path or below it.
     pub fn is_writable(&self, path: &Path) -> bool {
         self.standing(path, true).reach > Reach::Read
+    }
+
+    /// A new temp folder that the sandbox cannot write to.
+    pub fn closed_temp_dir(&self, prefix: &str) -> Option<TempDir> {
+        let is_closed = |root: &&Path| self.standing(&root.join("any"), true).reach != Reach::Write;
+        let mut roots = TEMP_ROOTS.iter().map(Path::new).filter(is_closed);
+        roots.find_map(|root| TempDir::with_prefix_in(prefix, root).ok())
     }
 
     /// Whether it lies in temp space, where the user keeps no repository to push from.
@@ -114,7 +125,7 @@ impl Places {
             // Else a `.git` planted in `.claude` would pass the top's `settings.json` off as settings.
             let twin = other.map(|own| own.top.join(relative)).filter(|twin| {
                 let standing = self.standing(twin, false);
-                standing.protected.is_some() || standing.template
+                standing.protected.is_some() || standing.template || standing.frozen
             });
             Some(Checkout {
                 root,

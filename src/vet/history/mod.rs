@@ -1,71 +1,145 @@
-//! What git held at launch.
+//! What git held at launch, apart from what earlier runs put there.
 //!
 //! The sandbox can write to the object store, so nothing in it is believed: every object is checked
 //! against its hash, on a chain that starts at a ref copied before the sandbox's first change.
 
+mod confine;
+mod graph;
+mod index;
+mod inventory;
 mod objects;
 mod reader;
-mod snapshot;
+mod record;
+mod refs;
+mod search;
+mod watch;
 
-use std::collections::VecDeque;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Result, ensure};
-use rustc_hash::{FxHashMap, FxHashSet};
+use anyhow::{Result, anyhow};
+use rustc_hash::FxHashMap;
 
-use self::objects::{Id, Object, Objects};
+use self::graph::Graph;
+pub use self::index::Index;
+use self::objects::{Format, Found, Id, Objects};
 use self::reader::Reader;
-use self::snapshot::Snapshot;
+pub use self::record::is_read_only;
+use self::record::{Record, RecordFolder, root_of, version};
+use self::search::{Cache, Search};
+pub use self::watch::{InsideCommits, Watch};
 use super::places::{Checkout, Places};
 use crate::claude::Repository;
+use crate::store::digest;
 
-const MAX_COMMITS: usize = 100_000;
 const MAX_CACHED_ANSWERS: usize = 4096;
+/// How many tips are asked whether they have a path.
+const MAX_TRACKING_TIPS: usize = 1000;
 
 pub struct History {
     /// The repository's own comes first, then its submodules'.
     snapshots: Vec<Snapshot>,
+    /// Or why it cannot be told which commits were made inside.
+    record: Result<Record, String>,
     answers: FxHashMap<(PathBuf, String), bool>,
+}
+
+/// A checkout's refs and index, copied before the sandbox can change them.
+struct Snapshot {
+    repository: Repository,
+    format: Format,
+    tips: Vec<Id>,
+    index: Index,
+    cache: Cache,
 }
 
 impl History {
     pub fn pin(places: &Places) -> Self {
+        let mut snapshots = Vec::new();
+        let record = Self::read(places, &mut snapshots).map_err(|error| format!("{error:#}"));
         Self {
-            snapshots: places
-                .repository
-                .iter()
-                .flat_map(Snapshot::of_all)
-                .collect(),
+            snapshots,
+            record,
             answers: FxHashMap::default(),
         }
     }
 
-    /// Whether a commit that existed at launch has `content` at `path`.
+    fn read(places: &Places, snapshots: &mut Vec<Snapshot>) -> Result<Record> {
+        let Some(own) = &places.repository else {
+            return Ok(Record::default());
+        };
+        let root = root_of(&own.common_dir);
+        let format = Format::of(root);
+        for repository in [own.clone()].into_iter().chain(own.submodules()) {
+            snapshots.push(Snapshot {
+                format,
+                tips: Vec::new(),
+                index: Index::copy(&repository),
+                cache: Cache::default(),
+                repository,
+            });
+        }
+        let lock = |state_dir| RecordFolder::lock(state_dir, root);
+        let folder = places.state_dir.as_deref().map(lock).transpose()?.flatten();
+        for snapshot in snapshots.iter_mut() {
+            snapshot.tips = refs::tips(places, &snapshot.repository.common_dir, format)?;
+        }
+        let tips: Vec<_> = snapshots.iter().flat_map(|at| at.tips.clone()).collect();
+        let update = |folder: RecordFolder| folder.update(places, &mut Graph::default(), &tips);
+        let record = folder.map(update).transpose();
+        record.map(Option::unwrap_or_default).map_err(|error| {
+            error.context("an earlier run's commits are unknown until you run `permbox trust`")
+        })
+    }
+
+    /// Whether a commit that was made outside, before the launch, vouches for `content` at `path`.
     pub fn committed(&mut self, places: &Places, path: &Path, content: &[u8]) -> Result<bool> {
-        self.ask(places, path, |reader, snapshot, relative| {
+        self.ask(places, path, |objects, record, snapshot, relative| {
             let blobs = snapshot.format.blob_ids(content);
-            search(
-                &mut Objects::open(reader)?,
-                snapshot.tips(reader)?,
-                relative,
-                &blobs,
-            )
+            Search::new(objects, record, relative, &blobs).run(&mut snapshot.cache, &snapshot.tips)
+        })
+    }
+
+    /// Whether an earlier run committed or stashed `content` while the file at `path` held it.
+    pub fn once_held(&self, path: &Path, content: &[u8]) -> bool {
+        let version = version(path, &digest(content));
+        (self.record.as_ref()).is_ok_and(|record| record.held.contains(&version))
+    }
+
+    pub fn has_inside_commits(&self) -> bool {
+        self.record.as_ref().is_ok_and(|record| !record.is_empty())
+    }
+
+    /// Whether the index, or the tip of a ref, had a file at `path` at launch.
+    pub fn is_tracked(&mut self, places: &Places, path: &Path) -> Result<bool> {
+        self.ask(places, path, |mut objects, _, snapshot, relative| {
+            if snapshot.index.entries(places)?.contains_key(relative) {
+                return Ok(true);
+            }
+            let names: Vec<_> = relative.iter().map(|at| at.as_encoded_bytes()).collect();
+            for tip in snapshot.tips.iter().take(MAX_TRACKING_TIPS) {
+                if let Found::File(_) = objects.file_at(tip, &names)? {
+                    return Ok(true);
+                }
+            }
+            Ok(false)
         })
     }
 
     /// Whether the index or a commit had `content` at `path` at launch. In doubt, no.
     pub fn knows(&mut self, places: &Places, path: &Path, content: &[u8]) -> bool {
-        let question = (path.to_owned(), crate::store::digest(content));
+        let question = (path.to_owned(), digest(content));
         if let Some(answer) = self.answers.get(&question) {
             return *answer;
         }
-        let indexed = self.ask(places, path, |reader, snapshot, relative| {
-            let staged = snapshot.staged(reader, relative)?;
-            Ok(snapshot
-                .format
-                .blob_ids(content)
-                .iter()
-                .any(|id| staged.contains(id)))
+        // An earlier run may have written the entry. If the blob is stored, git shows it anyway.
+        let indexed = self.ask(places, path, |mut objects, _, snapshot, relative| {
+            let blobs = snapshot.format.blob_ids(content);
+            match snapshot.index.entries(places)?.get(relative) {
+                Some(entry) if blobs.contains(&entry.blob) => {
+                    Ok(objects.read(&entry.blob)?.is_some())
+                }
+                _ => Ok(false),
+            }
         });
         let answer =
             indexed.unwrap_or(false) || self.committed(places, path, content).unwrap_or(false);
@@ -81,107 +155,41 @@ impl History {
         &mut self,
         places: &Places,
         path: &Path,
-        question: impl Fn(&Reader, &mut Snapshot, &Path) -> Result<bool>,
+        question: impl Fn(Objects, &Record, &mut Snapshot, &Path) -> Result<bool>,
     ) -> Result<bool> {
+        let record = self.record.as_ref().map_err(|error| anyhow!("{error}"))?;
         let checkouts: Vec<_> = places.checkouts(path).collect();
         let nested = checkouts
             .iter()
             .filter_map(|checkout| Repository::discover(checkout.root));
         let repositories = places.repository.clone().into_iter().chain(nested);
-        let stores: Vec<_> = repositories
-            .map(|found| found.common_dir.join("objects"))
+        let mut stores: Vec<_> = repositories
+            .flat_map(|found| stores_of(&found.common_dir))
             .collect();
+        stores.dedup();
         for checkout in &checkouts {
-            if let Some(snapshot) = self.snapshot_for(checkout) {
-                let reader = Reader::new(places, snapshot, &stores)?;
-                if question(&reader, snapshot, checkout.relative)? {
+            if let Some(snapshot) = snapshot_for(&mut self.snapshots, checkout) {
+                let reader = Reader::new(places, snapshot.format, &stores)?;
+                if question(Objects::new(&reader), record, snapshot, checkout.relative)? {
                     return Ok(true);
                 }
             }
         }
         Ok(false)
     }
-
-    /// A submodule's history counts only in that submodule; the repository's also in its worktrees and clones.
-    fn snapshot_for(&mut self, checkout: &Checkout) -> Option<&mut Snapshot> {
-        let exact = self
-            .snapshots
-            .iter()
-            .position(|snapshot| snapshot.top == checkout.root);
-        let index = exact.or(checkout.twin.as_ref().map(|_| 0))?;
-        self.snapshots.get_mut(index)
-    }
 }
 
-/// Walks back from `tips` for a commit with one of `blobs` at `relative`.
-fn search(
-    objects: &mut Objects,
-    tips: &mut VecDeque<Id>,
-    relative: &Path,
-    blobs: &[Id],
-) -> Result<bool> {
-    // Content that git has never stored is the usual refusal, and needs no walk.
-    let mut is_stored = false;
-    for blob in blobs {
-        is_stored |= objects.read(blob)?.is_some();
-    }
-    if !is_stored {
-        return Ok(false);
-    }
-    let names: Vec<_> = relative
-        .iter()
-        .map(|name| name.as_encoded_bytes())
-        .collect();
-    let (mut queue, mut seen) = (tips.clone(), FxHashSet::default());
-    let mut seen_trees = FxHashSet::default();
-    while let Some(id) = queue.pop_front() {
-        if !seen.insert(id.clone()) {
-            continue;
-        }
-        ensure!(
-            seen.len() <= MAX_COMMITS,
-            "it is not in the latest {MAX_COMMITS} commits"
-        );
-        match objects.read(&id)? {
-            Some(Object::Tag(target)) => queue.push_back(target),
-            Some(Object::Commit { tree, parents }) => {
-                let found = descend(objects, tree, &names, &mut seen_trees)?;
-                if found.is_some_and(|blob| blobs.contains(&blob)) {
-                    // The next file most likely comes from the same commit.
-                    tips.retain(|tip| *tip != id);
-                    tips.push_front(id);
-                    return Ok(true);
-                }
-                queue.extend(parents);
-            }
-            _ => {}
-        }
-    }
-    Ok(false)
+/// A submodule's history counts only in that submodule; the repository's also in its worktrees and clones.
+fn snapshot_for<'a>(all: &'a mut [Snapshot], checkout: &Checkout) -> Option<&'a mut Snapshot> {
+    let exact = all.iter().position(|at| at.repository.top == checkout.root);
+    all.get_mut(exact.or(checkout.twin.as_ref().map(|_| 0))?)
 }
 
-/// The regular file at `names` below `tree`, through submodules too. None also if a tree on the way was seen before.
-fn descend(
-    objects: &mut Objects,
-    tree: Id,
-    names: &[&[u8]],
-    seen: &mut FxHashSet<(Id, usize)>,
-) -> Result<Option<Id>> {
-    let (mut id, mut depth) = (tree, 0);
-    while seen.insert((id.clone(), depth)) {
-        match objects.read(&id)? {
-            Some(Object::Commit { tree, .. }) => id = tree,
-            Some(Object::Tree(tree)) => {
-                let Some((is_file, next)) = tree.find(names[depth]) else {
-                    break;
-                };
-                (id, depth) = (next, depth + 1);
-                if depth == names.len() {
-                    return Ok(is_file.then_some(id));
-                }
-            }
-            _ => break,
-        }
-    }
-    Ok(None)
+/// A git directory's object store, and those that it borrows from.
+fn stores_of(common_dir: &Path) -> Vec<PathBuf> {
+    let store = common_dir.join("objects");
+    let mut stores = Repository::alternates(&store);
+    stores.retain(|other| other.ends_with("objects"));
+    stores.insert(0, store);
+    stores
 }

@@ -1,12 +1,15 @@
 //! Git objects, each checked against its name before it is used.
 
 use std::io::{BufRead, Read};
+use std::path::Path;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use sha1::Sha1;
 use sha2::{Digest, Sha256};
 
 use super::reader::{Conversation, Reader};
+use crate::claude::json::read_bounded;
+use crate::git_config;
 
 const MAX_OBJECT_BYTES: usize = 32 << 20;
 
@@ -20,6 +23,23 @@ pub enum Format {
 }
 
 impl Format {
+    pub fn of(git_dir: &Path) -> Self {
+        let config = read_bounded(&git_dir.join("config"), git_config::MAX_FILE_BYTES);
+        let entries = git_config::parse(&config.ok().flatten().unwrap_or_default());
+        match git_config::last_value(&entries.unwrap_or_default(), "extensions.objectformat") {
+            Some(b"sha256") => Self::Sha256,
+            _ => Self::Sha1,
+        }
+    }
+
+    /// The object names in the first two words of each line, where refs, logs and listings have them.
+    pub fn leading_ids(self, text: &[u8]) -> Vec<Id> {
+        let lines = text.split(|&byte| byte == b'\n');
+        let words = lines.flat_map(|line| line.split(|&byte| byte == b' ').take(2));
+        let ids = words.filter_map(|word| self.parse_id(word));
+        ids.filter(|id| id.contains(|digit| digit != '0')).collect()
+    }
+
     fn hash_bytes(self) -> usize {
         match self {
             Self::Sha1 => 20,
@@ -62,7 +82,11 @@ impl Format {
 pub enum Object {
     Blob,
     Tree(Tree),
-    Commit { tree: Id, parents: Vec<Id> },
+    Commit {
+        tree: Id,
+        parents: Vec<Id>,
+        time: u64,
+    },
     Tag(Id),
 }
 
@@ -87,63 +111,114 @@ impl Tree {
     }
 }
 
-pub struct Objects {
-    git: Conversation,
-    format: Format,
+pub struct Objects<'a> {
+    pub reader: &'a Reader,
+    /// Started by the first read.
+    git: Option<Conversation>,
 }
 
-impl Objects {
-    pub fn open(reader: &Reader) -> Result<Self> {
-        Ok(Self {
-            git: reader.start(&["cat-file", "--batch"])?,
-            format: reader.format,
-        })
+impl<'a> Objects<'a> {
+    pub fn new(reader: &'a Reader) -> Self {
+        Self { reader, git: None }
     }
 
     /// None for an object that is missing, as in a shallow clone.
     pub fn read(&mut self, id: &Id) -> Result<Option<Object>> {
-        self.git.say(id)?;
-        let mut header = String::new();
-        (&mut self.git.output)
-            .take(200)
-            .read_line(&mut header)
-            .context("git does not answer")?;
-        let (kind, size) = match header.split_whitespace().collect::<Vec<_>>()[..] {
-            [_, "missing"] => return Ok(None),
-            [_, kind, size] => (kind, size.parse::<usize>()?),
-            _ => anyhow::bail!("git cannot read object {id}"),
+        let git = match &mut self.git {
+            Some(git) => git,
+            none => none.insert(self.reader.start(&["cat-file", "--batch"], None)?),
         };
-        ensure!(
-            size <= MAX_OBJECT_BYTES,
-            "object {id} is larger than 32 MiB"
-        );
-        let mut body = vec![0; size + 1];
-        let read = self.git.output.read_exact(&mut body);
-        read.with_context(|| format!("git cannot read object {id}"))?;
-        body.pop();
-        ensure!(
-            self.format.id_of(kind, &body) == *id,
-            "object {id} does not match its hash"
-        );
-        Ok(self.parse(kind, body))
+        git.say(id)?;
+        let found = next_object(git, self.reader.format);
+        match found.with_context(|| format!("git cannot read object {id}"))? {
+            Some((hash, _)) if hash != *id => bail!("object {id} does not match its hash"),
+            found => Ok(found.map(|(_, object)| object)),
+        }
     }
 
-    fn parse(&self, kind: &str, body: Vec<u8>) -> Option<Object> {
-        let format = self.format;
-        let field = |name: &'static [u8]| {
-            let header = body
-                .split(|&byte| byte == b'\n')
-                .take_while(|line| !line.is_empty());
-            header.filter_map(move |line| format.parse_id(line.strip_prefix(name)?))
-        };
-        Some(match kind {
-            "tree" => Object::Tree(Tree { body, format }),
-            "commit" => Object::Commit {
-                tree: field(b"tree ").next()?,
-                parents: field(b"parent ").collect(),
-            },
-            "tag" => Object::Tag(field(b"object ").next()?),
-            _ => Object::Blob,
-        })
+    /// Up to `count` commits from `starts` backwards, each with its hash, in one stream.
+    pub fn read_ahead(&self, starts: &[&str], count: usize) -> Result<Vec<(Id, Object)>> {
+        let limit = format!("--max-count={count}");
+        let list = ["rev-list", &limit, "--ignore-missing", "--stdin"];
+        let names = self.reader.feed(&list, starts.join("\n").as_bytes())?;
+        let names_output = names.output.get_ref().try_clone()?.into();
+        let batch = ["cat-file", "--batch", "--buffer"];
+        let mut git = self.reader.start(&batch, Some(names_output))?;
+        // Whatever stops the stream shows again when that commit is read by itself.
+        let next = || next_object(&mut git, self.reader.format).ok().flatten();
+        let is_commit = |(_, object): &(Id, Object)| matches!(object, Object::Commit { .. });
+        let commits = std::iter::from_fn(next).take_while(is_commit);
+        Ok(commits.take(count).collect())
+    }
+
+    /// The regular file at `names` below `start`, through submodules too.
+    pub fn file_at(&mut self, start: &Id, names: &[&[u8]]) -> Result<Found> {
+        let (mut id, mut names) = (start.clone(), names);
+        while let [name, rest @ ..] = names {
+            match self.read(&id)? {
+                Some(Object::Commit { tree, .. }) => id = tree,
+                Some(Object::Tree(tree)) => match tree.find(name) {
+                    Some((is_file, next)) if is_file == rest.is_empty() => {
+                        (id, names) = (next, rest)
+                    }
+                    _ => return Ok(Found::Nothing),
+                },
+                Some(_) => return Ok(Found::Nothing),
+                None => return Ok(Found::Unknown),
+            }
+        }
+        Ok(Found::File(id))
+    }
+}
+
+#[derive(Clone, PartialEq)]
+pub enum Found {
+    File(Id),
+    Nothing,
+    /// An object on the way is missing.
+    Unknown,
+}
+
+/// The next answer of `cat-file --batch`, with the hash of what git really sent.
+fn next_object(git: &mut Conversation, format: Format) -> Result<Option<(Id, Object)>> {
+    let mut header = String::new();
+    (&mut git.output).take(200).read_line(&mut header)?;
+    let mut words = header.split_ascii_whitespace().skip(1);
+    let (kind, size) = match (words.next(), words.next()) {
+        (Some("missing"), None) => return Ok(None),
+        (Some(kind), Some(size)) => (kind, size.parse::<usize>()?),
+        _ => bail!("git ended early"),
+    };
+    ensure!(size <= MAX_OBJECT_BYTES, "it is larger than 32 MiB");
+    let mut body = vec![0; size + 1];
+    git.output.read_exact(&mut body)?;
+    body.pop();
+    let id = format.id_of(kind, &body);
+    Ok(Some((
+        id,
+        parse(format, kind, body).unwrap_or(Object::Blob),
+    )))
+}
+
+fn parse(format: Format, kind: &str, body: Vec<u8>) -> Option<Object> {
+    if kind == "tree" {
+        return Some(Object::Tree(Tree { body, format }));
+    }
+    let header = body.split(|&byte| byte == b'\n');
+    let header: Vec<_> = header.take_while(|line| !line.is_empty()).collect();
+    let field = |name: &'static [u8]| header.iter().filter_map(move |at| at.strip_prefix(name));
+    let ids = |name| field(name).filter_map(|word| format.parse_id(word));
+    let time = || {
+        let mut words = field(b"committer ").next()?.rsplit(|&byte| byte == b' ');
+        str::from_utf8(words.nth(1)?).ok()?.parse().ok()
+    };
+    match kind {
+        "commit" => Some(Object::Commit {
+            tree: ids(b"tree ").next()?,
+            parents: ids(b"parent ").collect(),
+            time: time().unwrap_or_default(),
+        }),
+        "tag" => ids(b"object ").next().map(Object::Tag),
+        _ => None,
     }
 }

@@ -72,7 +72,7 @@ impl Project {
             Repository::discover(&self.top).as_ref(),
             standing,
         );
-        vetter.pin();
+        vetter.before_git_change(&self.top.join(".git")).unwrap();
         Run {
             vetter,
             top: self.top.clone(),
@@ -111,7 +111,8 @@ impl Run {
     ) -> Result<Vec<u8>, Cause> {
         let path = self.top.join(name);
         let kind = protection(&path, false).unwrap();
-        self.vetter.replace(&path, kind, current, candidate.into())
+        self.vetter
+            .replace(&path, kind, current, candidate.into(), true)
     }
 
     fn write(&mut self, name: &str, candidate: &str) -> Result<(), Cause> {
