@@ -7,7 +7,7 @@ use super::json::{self, Flaw};
 use super::rule::{Form, Rule, Scope, host_of};
 use super::settings::{Loader, Settings, file_source};
 use super::source::Source;
-use crate::environment::Environment;
+use crate::environment::{Environment, is_truthy};
 
 pub const MANAGED_DIR: &str = "/etc/claude-code";
 /// Where WSL shows the managed settings of Windows.
@@ -238,11 +238,7 @@ impl Settings {
 
 /// Claude Code then neither fetches server-managed settings nor reads their cache.
 fn uses_other_provider(environment: &Environment) -> bool {
-    let is_on = |name| {
-        environment
-            .var(name)
-            .is_some_and(|value| !matches!(value, "0" | "false"))
-    };
+    let is_on = |name| environment.var(name).is_some_and(is_truthy);
     let base_url = environment.var("ANTHROPIC_BASE_URL");
     base_url.is_some_and(|url| host_of(url) != "api.anthropic.com")
         || PROVIDERS.into_iter().any(is_on)

@@ -13,6 +13,7 @@ use super::rule::{Effect, Form, Scope};
 use super::settings::Settings;
 use super::source::{Remark, Source};
 use super::{Anchor, split_rule};
+use crate::environment::is_truthy;
 
 const BUILT_IN_SANDBOX: [&str; 2] = ["sandbox", "enabled"];
 
@@ -76,7 +77,7 @@ pub fn prepare(
         };
         if source.scope != Scope::Managed {
             contested.push((name.as_str(), value.as_str()));
-        } else if name == SCRUB && !matches!(theirs, "" | "false") {
+        } else if name == SCRUB && is_truthy(theirs) {
             refuse_bubblewrap(source, SCRUB)?;
         } else {
             let file = &source.name;

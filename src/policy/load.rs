@@ -86,7 +86,8 @@ pub fn load_with_managed<'a>(
         run_dir,
     };
     inputs.grant(&mut builder)?;
-    let user_git = builder.follow_git_config(inputs.repository);
+    let mut user_git = builder.read_git_config(inputs.repository, Some(&trust))?;
+    let git_excludes = std::mem::take(&mut user_git.exclude_files);
     builder.protect_names(inputs.repository);
     builder.protect_own_files(&settings, &layers);
     // Claude Code would go on without the hooks and rules that it cannot read.
@@ -150,6 +151,7 @@ pub fn load_with_managed<'a>(
         profiles: layers.profiles,
         requests,
         sockets,
+        git_excludes,
         withheld: variables.withheld,
         matcher: builder.matcher,
         floor: builder.floor,

@@ -78,6 +78,8 @@ pub struct Policy {
     pub requests: Vec<Request>,
     /// Unix sockets made outside, or folders of them, that may be connected to.
     pub sockets: Vec<PathBuf>,
+    /// git's ignore lists that the sandbox can write and that `git status` does not show.
+    pub git_excludes: Vec<PathBuf>,
     pub withheld: Vec<Withheld>,
     /// Whether [`EXEMPTIONS`] apply.
     pub has_exemptions: bool,
