@@ -17,9 +17,13 @@ runs:
   steps:
     - name: Install permbox
       shell: bash
+      # Not in the checkout, whose rust-toolchain.toml and .cargo/config.toml could name programs to run.
+      working-directory: ${{ github.action_path }}
       run: |
         if ! command -v permbox; then
-          cargo install --locked --path "$GITHUB_ACTION_PATH" --root "$RUNNER_TEMP/permbox"
+          rust=$(sed -n 's/^rust-version = "\(.*\)"$/\1/p' Cargo.toml)
+          rustup toolchain install "$rust" --profile minimal --no-self-update
+          cargo "+$rust" install --locked --path . --root "$RUNNER_TEMP/permbox"
           echo "$RUNNER_TEMP/permbox/bin" >>"$GITHUB_PATH"
         fi
 
@@ -28,7 +32,9 @@ runs:
       working-directory: ${{ inputs.working-directory }}
       env:
         PERMBOX_ACTION_OPTIONS: ${{ inputs.options }}
-      run: eval "permbox verify --profile ci $PERMBOX_ACTION_OPTIONS"
+      run: |
+        eval "options=($PERMBOX_ACTION_OPTIONS)"
+        permbox verify --profile ci "${options[@]}"
 
     - name: Run
       shell: bash

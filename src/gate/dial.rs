@@ -34,7 +34,7 @@ impl Shared {
         );
         let answer = async {
             server.write_all(request.as_bytes()).await?;
-            server.parse(LONGEST_HEAD, Response::parse).await
+            server.parse(LONGEST_HEAD, Response::parse_for_tunnel).await
         };
         match within(CONNECT_LIMIT, answer).await {
             Ok(Response {

@@ -2,7 +2,7 @@
 
 use std::io::{self, ErrorKind};
 
-use httparse::{EMPTY_HEADER, Header, Status};
+use httparse::{EMPTY_HEADER, Header, ParserConfig, Status};
 
 use super::Target;
 use super::socket::{Parsed, malformed};
@@ -104,12 +104,16 @@ impl PlainRequest {
                 .iter()
                 .any(|name| header.name.eq_ignore_ascii_case(name))
         };
+        // What `Connection` names is for the gate alone, unless it belongs to an upgrade.
+        let wants_upgrade = connection_lists(headers, "upgrade");
+        let is_listed = |header: &Header| connection_lists(headers, header.name);
         let (connection_headers, other_headers): (Vec<_>, Vec<_>) = headers
             .iter()
             .filter(|header| {
                 !is_one_of(&["host", "proxy-authorization", "proxy-connection"], header)
+                    && (wants_upgrade || !is_listed(header))
             })
-            .partition(|header| is_one_of(&["connection", "upgrade"], header));
+            .partition(|header| is_one_of(&["connection", "upgrade"], header) || is_listed(header));
         let path = url.rest.split('#').next().unwrap_or_default();
         Ok(Self {
             path: format!("/{}", path.trim_prefix('/')),
@@ -123,7 +127,7 @@ impl PlainRequest {
             connection_headers: lines(connection_headers.into_iter()),
             body,
             keeps_alive: keeps_alive(headers, minor_version),
-            wants_upgrade: connection_lists(headers, "upgrade"),
+            wants_upgrade,
         })
     }
 
@@ -159,21 +163,42 @@ impl PlainRequest {
 
 impl Response {
     pub(super) fn parse(bytes: &[u8]) -> Parsed<Self> {
+        Self::read(bytes, false)
+    }
+
+    /// An answer to CONNECT. What follows a success is the tunnel, whatever the headers say.
+    pub(super) fn parse_for_tunnel(bytes: &[u8]) -> Parsed<Self> {
+        Self::read(bytes, true)
+    }
+
+    fn read(bytes: &[u8], is_for_tunnel: bool) -> Parsed<Self> {
         let mut headers = [EMPTY_HEADER; MOST_HEADERS];
         let mut head = httparse::Response::new(&mut headers);
-        let (Status::Complete(length), Some(status), Some(minor_version)) = (
-            head.parse(bytes).map_err(syntax_error)?,
-            head.code,
-            head.version,
-        ) else {
+        let parsed = ParserConfig::default()
+            .allow_spaces_after_header_name_in_responses(true)
+            .parse_response(&mut head, bytes);
+        let (Status::Complete(length), Some(status), Some(minor_version)) =
+            (parsed.map_err(syntax_error)?, head.code, head.version)
+        else {
             return Ok(None);
         };
         let body = match status {
+            _ if is_for_tunnel => Body::UntilClose,
             100..200 | 204 | 304 => Body::Length(0),
-            _ => stated_body(head.headers, minor_version)?.unwrap_or(Body::UntilClose),
+            _ => response_body(head.headers, minor_version)?,
         };
         let keeps_alive = body != Body::UntilClose && keeps_alive(head.headers, minor_version);
-        let head = bytes[..length].to_vec();
+        // The headers are written anew, so that the client reads them as the gate did.
+        let start = bytes
+            .trim_ascii_start()
+            .split_inclusive(|&byte| byte == b'\n')
+            .next();
+        let head = [
+            start.unwrap_or_default(),
+            &lines(head.headers.iter()),
+            b"\r\n",
+        ]
+        .concat();
         Ok(Some((
             Self {
                 status,
@@ -183,6 +208,25 @@ impl Response {
             },
             length,
         )))
+    }
+}
+
+/// Unlike a request, a response may have other codings. The last one decides where it ends.
+fn response_body(headers: &[Header], minor_version: u8) -> io::Result<Body> {
+    let codings =
+        values(headers, "transfer-encoding").flat_map(|list| list.split(|&byte| byte == b','));
+    match codings
+        .map(<[u8]>::trim_ascii)
+        .filter(|coding| !coding.is_empty())
+        .last()
+    {
+        Some(last) if minor_version > 0 && values(headers, "content-length").next().is_none() => {
+            Ok(match last.eq_ignore_ascii_case(b"chunked") {
+                true => Body::Chunked,
+                false => Body::UntilClose,
+            })
+        }
+        _ => Ok(stated_body(headers, minor_version)?.unwrap_or(Body::UntilClose)),
     }
 }
 
@@ -296,6 +340,49 @@ mod tests {
         );
         assert!(String::from_utf8_lossy(&request.head(None)).contains("Upgrade: x"));
         assert!(plain(sent.replace("POST", "Trace").as_bytes()).is_none());
+    }
+
+    #[test]
+    fn a_header_that_connection_names_goes_on_only_with_an_upgrade() {
+        let head = |options: &str, login| {
+            let sent =
+                format!("GET http://a.test/ HTTP/1.1\r\nConnection: {options}\r\nX-Hop: 1\r\n\r\n");
+            String::from_utf8(plain(sent.as_bytes()).unwrap().head(login)).unwrap()
+        };
+        assert!(head("close", None).contains("X-Hop: 1"));
+        assert!(!head("x-hop", None).contains("X-Hop: 1"));
+        assert!(head("upgrade, x-hop", None).contains("X-Hop: 1"));
+        assert!(!head("upgrade, x-hop", Some("")).contains("X-Hop: 1"));
+    }
+
+    #[test]
+    fn a_response_may_have_other_codings_and_a_space_before_a_colon() {
+        let head = |headers: &str| format!("HTTP/1.1 200 OK\r\n{headers}\r\n\r\n").into_bytes();
+        let parse = |headers| Response::parse(&head(headers)).map(|parsed| parsed.unwrap().0);
+        assert_eq!(
+            parse("Transfer-Encoding: gzip, chunked").unwrap().body,
+            Body::Chunked
+        );
+        assert_eq!(
+            parse("Transfer-Encoding: chunked, gzip").unwrap().body,
+            Body::UntilClose
+        );
+        let spaced = parse("Content-Length : 5").unwrap();
+        assert_eq!(
+            (spaced.body, spaced.head),
+            (Body::Length(5), head("Content-Length: 5"))
+        );
+
+        let both = "Content-Length: 0\r\nTransfer-Encoding: chunked";
+        assert!(parse(both).is_err());
+        assert_eq!(
+            Response::parse_for_tunnel(&head(both))
+                .unwrap()
+                .unwrap()
+                .0
+                .status,
+            200
+        );
     }
 
     #[test]

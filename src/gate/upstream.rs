@@ -9,6 +9,7 @@ use percent_encoding::percent_decode_str;
 use super::{Failure, Target};
 use crate::denial::Cause;
 use crate::policy::hosts::{Host, ProxyVariables, Url, parse_authority};
+use crate::text::say;
 
 #[derive(Default)]
 pub(super) struct Upstream {
@@ -34,9 +35,17 @@ impl Upstream {
             });
             parsed.transpose()
         };
+        let (mut https, http) = (proxy(&variables.https)?, proxy(&variables.http)?);
+        if https.is_none() && http.is_none() {
+            // It often names a SOCKS proxy. Claude Code connects without that, so it stops no launch.
+            https = proxy(&variables.all).unwrap_or_else(|error| {
+                say(&format!("connecting without a proxy: {error:#}"));
+                None
+            });
+        }
         Ok(Self {
-            https: proxy(&variables.https)?,
-            http: proxy(&variables.http)?,
+            https,
+            http,
             bypass: variables.bypass.clone().unwrap_or_default(),
         })
     }
@@ -131,6 +140,7 @@ mod tests {
         Upstream::new(&ProxyVariables {
             https: Some(("HTTPS_PROXY", url.to_owned())),
             http: None,
+            all: None,
             bypass: Some(bypass.to_owned()),
         })
     }

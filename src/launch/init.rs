@@ -121,7 +121,7 @@ impl Init<'_> {
             let _ = stdio::dup2_stderr(stdio::stdin());
             while self.control.receive::<Relay>().is_ok() {}
             // The supervisor may have been killed, and then has not done it.
-            self.leftovers.remove_quietly(|kind| kind != Kind::StandIn);
+            self.leftovers.remove_quietly(|_| true);
         }
         0
     }

@@ -19,11 +19,13 @@ use super::remove::{discard, remove_tree, trash_name};
 use crate::environment::Environment;
 use crate::guard::files::{Facts, Identity};
 use crate::pinned::{open_canonical, path_of};
+use crate::policy::real_path;
 use crate::store;
 use crate::text::{say, shell_word};
 
 /// A record's name carries the version of its format: a JSON `[path, kind]` on each line.
 const PREFIX: &str = "run-v1-";
+const ATTEMPTS: usize = 4;
 const FIRST_COMPACTION_AT: u64 = 1 << 20;
 const SIZE_LIMIT: u64 = 64 << 20;
 
@@ -31,7 +33,7 @@ const SIZE_LIMIT: u64 = 64 << 20;
 pub enum Kind {
     /// The run's temp folder.
     Temp,
-    /// A folder that had to exist for Landlock to grant it. It is removed only if it is empty.
+    /// A folder that had to exist, for Landlock to grant it or to hold this record. It is removed only if it is empty.
     StandIn,
     /// An entry that the sandbox is about to make.
     Reserved,
@@ -55,33 +57,39 @@ struct Writer {
 
 impl Leftovers {
     pub fn create(environment: &Environment) -> io::Result<Self> {
-        Self::on_disk(environment).or_else(|_| {
-            let file = File::from(memfd_create(c"permbox", MemfdFlags::CLOEXEC)?);
-            Ok(Self::new(None, File::open(path_of(&file))?, file))
-        })
+        // An attempt fails if another launch is cleaning up at the same moment.
+        if let Some(on_disk) = (0..ATTEMPTS).find_map(|_| Self::on_disk(environment).ok()) {
+            return Ok(on_disk);
+        }
+        let file = File::from(memfd_create(c"permbox", MemfdFlags::CLOEXEC)?);
+        Ok(Self::new(None, File::open(path_of(&file))?, file))
     }
 
     fn on_disk(environment: &Environment) -> io::Result<Self> {
         let folder = environment.state_dir();
+        let missing: Vec<_> = (folder.ancestors())
+            .take_while(|folder| folder.symlink_metadata().is_err())
+            .collect();
         // A missing home directory is not permbox's to make.
-        if !folder.is_dir() && (environment.home.is_dir() || !folder.starts_with(&environment.home))
-        {
+        (!missing.contains(&environment.home.as_path())).ok_or(Errno::NOENT)?;
+        if !missing.is_empty() {
             store::create_private_dir(&folder)?;
         }
-        loop {
-            let mut file = tempfile::Builder::new()
-                .prefix(PREFIX)
-                .tempfile_in(&folder)?;
-            let reader = File::open(file.path())?;
-            reader.lock_shared()?;
-            // This fails on a full disk, which must not stop the launch.
-            file.write_all(b"\n")?;
-            // Until it was locked, another launch could take it for a killed run's.
-            if reader.metadata()?.nlink() > 0 {
-                let (file, path) = file.keep()?;
-                return Ok(Self::new(Some(path), reader, file));
-            }
+        let mut file = tempfile::Builder::new()
+            .prefix(PREFIX)
+            .tempfile_in(&folder)?;
+        let reader = File::open(file.path())?;
+        reader.lock_shared()?;
+        // Until it was locked, another launch could take it for a killed run's.
+        (reader.metadata()?.nlink() > 0).ok_or(Errno::NOENT)?;
+        // This fails on a full disk, which must not stop the launch.
+        file.write_all(b"\n")?;
+        let (file, path) = file.keep()?;
+        let leftovers = Self::new(Some(path), reader, file);
+        for folder in missing {
+            leftovers.add(&real_path(folder), Kind::StandIn)?;
         }
+        Ok(leftovers)
     }
 
     fn new(path: Option<PathBuf>, reader: File, file: File) -> Self {
@@ -170,8 +178,8 @@ pub fn remove_abandoned(environment: &Environment) {
 
 /// After a failure the record stays, so that the next launch tries again.
 fn close(record: &File, path: Option<&Path>) {
-    let failures = match read(record) {
-        Ok(entries) => remove_all(&entries),
+    let entries = match read(record) {
+        Ok(entries) => entries,
         Err(error) => {
             let name = path.unwrap_or("memory".as_ref()).display();
             return say(&format!(
@@ -179,6 +187,7 @@ fn close(record: &File, path: Option<&Path>) {
             ));
         }
     };
+    let failures = remove_all(&entries);
     for (path, error) in &failures {
         let word = shell_word(&path.to_string_lossy()).into_owned();
         say(&format!(
@@ -188,6 +197,7 @@ fn close(record: &File, path: Option<&Path>) {
     if let Some(path) = path.filter(|_| failures.is_empty()) {
         let _ = fs::remove_file(path);
     }
+    remove_stand_ins(&entries);
 }
 
 fn line(path: &Path, kind: Kind) -> io::Result<Vec<u8>> {
@@ -215,7 +225,7 @@ fn is_present(path: &Path, kind: Kind) -> bool {
     }
 }
 
-/// Returns what is still there, and why.
+/// Removes all but the stand-ins. Returns what is still there, and why.
 fn remove_all(entries: &BTreeMap<PathBuf, Kind>) -> Vec<(PathBuf, Errno)> {
     let mut trees = Vec::new();
     // Every name goes first, since emptying a folder can take long, or fail.
@@ -230,8 +240,10 @@ fn remove_all(entries: &BTreeMap<PathBuf, Kind>) -> Vec<(PathBuf, Errno)> {
         Err(error) => Some((tree, error)),
     };
     trees.retain(|tree| is_present(tree, Kind::Reserved));
-    let failures = trees.into_iter().filter_map(failure).collect();
+    trees.into_iter().filter_map(failure).collect()
+}
 
+fn remove_stand_ins(entries: &BTreeMap<PathBuf, Kind>) {
     // In reverse order, a folder comes after those in it.
     let stand_ins = entries.iter().filter(|(_, kind)| **kind == Kind::StandIn);
     for (path, _) in stand_ins.rev() {
@@ -243,5 +255,40 @@ fn remove_all(entries: &BTreeMap<PathBuf, Kind>) -> Vec<(PathBuf, Errno)> {
             let _ = fs::remove_dir(path);
         }
     }
-    failures
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn compaction_keeps_what_exists_and_a_cut_line_loses_nothing_else() {
+        let folder = tempfile::tempdir().unwrap();
+        let folder = folder.path().canonicalize().unwrap();
+        let file = tempfile::tempfile().unwrap();
+        let record = Leftovers::new(None, file.try_clone().unwrap(), file);
+        let [early, late, unlisted] = ["early", "late", "unlisted"].map(|name| folder.join(name));
+        for path in [&early, &late, &unlisted] {
+            fs::write(path, "").unwrap();
+        }
+        record.add(&early, Kind::Reserved).unwrap();
+        for number in 0..3000 {
+            let gone = folder.join(format!("{number:0200}"));
+            record.add(&gone, Kind::Reserved).unwrap();
+        }
+        assert!(record.reader.metadata().unwrap().len() < FIRST_COMPACTION_AT + 4096);
+        let cut = line(&unlisted, Kind::Reserved).unwrap();
+        let mut writer = record.writer.lock();
+        writer
+            .as_mut()
+            .unwrap()
+            .append(&cut[..cut.len() - 3])
+            .unwrap();
+        drop(writer);
+        record.add(&late, Kind::Reserved).unwrap();
+
+        record.close();
+
+        assert!(!early.exists() && !late.exists() && unlisted.exists());
+    }
 }

@@ -44,9 +44,9 @@ pub fn discard(path: &Path) -> Result<()> {
 pub fn remove_tree(path: &Path) -> Result<()> {
     let (mut folder, name) = open_parent(path)?;
     let name = CString::new(name.as_bytes()).map_err(|_| Errno::INVAL)?;
-    match fs::unlinkat(&folder, &name, AtFlags::empty()) {
-        Err(Errno::ISDIR) => {}
-        result => return result,
+    // A folder that cannot be removed can still be emptied.
+    if !Facts::at(path)?.is_dir() {
+        return fs::unlinkat(&folder, &name, AtFlags::empty());
     }
     let mut outcome = Ok(());
     let mut note = |result: Result<()>| match result {

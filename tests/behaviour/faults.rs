@@ -1,5 +1,7 @@
 //! When things go wrong nothing survives, hangs, leaks or grows.
 
+use std::io::{Write, read_to_string};
+use std::net::{TcpListener, TcpStream};
 use std::time::Duration;
 
 use nix::sys::signal::{Signal, kill, killpg};
@@ -253,5 +255,107 @@ fn a_full_disk_gives_the_usual_error_and_loses_neither_a_rule_nor_a_file() {
             .says("Read(./.env)")
             .prints_only("false")
             .never_shows("canary");
+    }
+}
+
+/// Lowers permbox's own limit on processes, so that it can start no more threads.
+fn fill_the_process_table(world: &World, supervisor: Pid) {
+    let program = "import resource, sys\n\
+        for pid in sys.argv[1:]: resource.prlimit(int(pid), resource.RLIMIT_NPROC, (0, 0))";
+    let both = [supervisor, guard_of(supervisor).unwrap()].map(|pid| pid.to_string());
+    world
+        .command(&["python3", "-c", program])
+        .args(&both)
+        .run()
+        .succeeds();
+}
+
+#[test]
+fn a_full_process_table_ends_nothing() {
+    each_host(|world| {
+        let outside = TcpListener::bind("127.0.0.1:0").unwrap();
+        let port = outside.local_addr().unwrap().port();
+        let program = format!(
+            "import socket\nprint('ready', flush=True); input()\n\
+            print('waiting', flush=True); print(open('fifo').read())\n\
+            socket.create_connection(('127.0.0.1', {port})).sendall(b'out')\n\
+            server = socket.create_server(('127.0.0.1', 0))\n\
+            print('port', server.getsockname()[1], 'open', flush=True)\n\
+            print(server.accept()[0].recv(9))"
+        );
+        world.write("work.py", program).setup("mkfifo fifo");
+        let host = format!("localhost:{port}");
+        let options = ["--allow-host", &host];
+        let mut run = world.sandboxed(&options, "python3 work.py").spawn();
+        fill_the_process_table(world, run.wait_for("ready").pid());
+
+        run.send("\n").wait_for("waiting");
+        let mut writer = world.shell("sleep 0.2; echo through >fifo").spawn();
+        let said = run.wait_for(" open").stdout();
+        writer.finish().succeeds();
+        let inner: u16 = said
+            .split_whitespace()
+            .nth_back(1)
+            .unwrap()
+            .parse()
+            .unwrap();
+        let mut visitor = TcpStream::connect(("127.0.0.1", inner)).unwrap();
+        visitor.write_all(b"in").unwrap();
+        run.finish().succeeds().prints("through").prints("b'in'");
+        outside.set_nonblocking(true).unwrap();
+        assert_eq!(read_to_string(outside.accept().unwrap().0).unwrap(), "out");
+    });
+}
+
+#[test]
+fn a_launch_with_no_process_left_says_so() {
+    each_host(|world| {
+        let launch = "import os, resource\nresource.setrlimit(resource.RLIMIT_NPROC, (1, 1))\n\
+            os.execvp('permbox', ['permbox', 'run', '--', 'true'])";
+        let run = world.command(&["python3", "-c", launch]).run();
+        run.exits(125).says("ulimit -u").never_shows("/proc");
+    });
+}
+
+#[test]
+fn a_server_can_use_a_port_that_the_host_uses_on_another_address() {
+    each_host(|world| {
+        let program = "import socket, sys\nserver = socket.socket()\n\
+            if sys.argv[1] == '127.0.0.2': server.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEPORT, 1)\n\
+            server.bind((sys.argv[1], int(sys.argv[2]))); server.listen(); server.listen(1)\n\
+            print(server.getsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR))";
+        let outside = "import socket\nserver = socket.create_server(('127.0.0.2', 0), reuse_port=True)\n\
+            port = server.getsockname()[1]\n\
+            if socket.has_dualstack_ipv6(): v6_only = socket.create_server(('::', port), family=socket.AF_INET6)\n\
+            print(port, flush=True); input()";
+        let mut outside = world.command(&["python3", "-c", outside]).spawn();
+        let port = outside.wait_for("\n").stdout();
+        world.write("serve.py", program);
+        let serve = |address| world.inside(&format!("python3 serve.py {address} {port}"));
+        serve("127.0.0.3").succeeds().prints_only("0");
+        serve("127.0.0.2").fails().says("Address already in use");
+    });
+}
+
+#[test]
+fn a_stored_file_that_is_a_fifo_or_a_device_is_named_and_hangs_nothing() {
+    let mut world = World::new();
+    with_secrets(&mut world).inside("cat .env").is_refused();
+    world.permbox(&["allow", "example.test"]).succeeds();
+    let cases = [
+        ("hosts.json", "run -- true"),
+        ("hosts.json", "allow other.test"),
+        ("logs/*", "log"),
+    ];
+    for (file, command) in cases {
+        for make in ["mkfifo", "ln -s /dev/zero"] {
+            let line = format!(
+                "ulimit -v 2000000; file=$(echo ~/.local/state/permbox/projects/*/{file}); mv $file ../saved; {make} $file; \
+                 timeout -s KILL 60 permbox {command}; status=$?; mv ../saved $file; exit $status"
+            );
+            let run = world.bare(&line);
+            run.exits(125).says("not a regular file").says("delete");
+        }
+        world.bare(&format!("permbox {command}")).succeeds();
     }
 }

@@ -181,3 +181,42 @@ fn actionlint_accepts_the_workflow_and_the_documented_use_of_the_action() {
     );
     world.bare("actionlint").fails().prints("flags");
 }
+
+/// Runs the action's steps as a runner would, with programs that only print how they were called.
+#[test]
+fn the_action_builds_outside_the_checkout_and_takes_options_on_several_lines() {
+    if !require("bash") {
+        return;
+    }
+    let world = World::new();
+    world.write("../action/Cargo.toml", include_str!("../../Cargo.toml"));
+    for program in ["first/rustup", "first/cargo", "later/permbox"] {
+        let stub = "#!/bin/sh\necho \"${0##*/} in ${PWD##*/}: $*\"";
+        world.script(format!("../{program}"), stub);
+    }
+    world.setup("ln -s $(command -v sed) $(command -v bash) ../first");
+    let action = &yaml_rust2::YamlLoader::load_from_str(ACTION).unwrap()[0];
+    let run = |step: usize, path: &str| {
+        let step = &action["runs"]["steps"][step];
+        let folder = match step["working-directory"].as_str() {
+            Some("${{ github.action_path }}") => "../action",
+            _ => "",
+        };
+        let bash = world.command(&["bash", "-ec", step["run"].as_str().unwrap()]);
+        bash.cwd(folder)
+            .env("PATH", path.replace("..", world.base.to_str().unwrap()))
+            .env("GITHUB_PATH", "/dev/null")
+            .env(
+                "PERMBOX_ACTION_OPTIONS",
+                "--deny 'Read(a)'\n--deny 'Read(b)'\n",
+            )
+            .run()
+    };
+    let version = env!("CARGO_PKG_RUST_VERSION");
+    run(0, "../first")
+        .succeeds()
+        .prints(&format!("cargo in action: +{version} install"));
+    run(1, "../first:../later")
+        .succeeds()
+        .prints("verify --profile ci --deny Read(a) --deny Read(b)");
+}

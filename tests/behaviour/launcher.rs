@@ -1,6 +1,9 @@
 //! The launcher is transparent, refuses root, and leaves nothing behind.
 
+use std::path::Path;
+
 use nix::sys::signal::Signal;
+use serde_json::Value;
 
 use crate::files::{CANARY, with_secrets};
 use crate::support::{Host, World, each_host, eventually};
@@ -342,5 +345,87 @@ fn where_the_guard_cannot_run_the_launch_is_refused() {
             .succeeds()
             .prints("plain")
             .says("not held: Read(./.env)");
+    });
+}
+
+/// Puts what release 0.1.0 stored, or was given, where it would be in this world.
+fn install_stored_files(world: &World) -> String {
+    use sha2::{Digest, Sha256};
+    let digest = |path: &Path| hex::encode(&Sha256::digest(path.to_str().unwrap())[..12]);
+    let state = format!("~/.local/state/permbox/projects/{}", digest(&world.project));
+    let kept = digest(&world.path(".claude/settings.json"));
+    macro_rules! stored {
+        ($name:literal) => {
+            include_str!(concat!("../data/stored-0.1.0/", $name))
+                .replace("/PROJECT", world.project.to_str().unwrap())
+                .replace("/HOME", world.home.to_str().unwrap())
+        };
+    }
+    world
+        .write("~/.config/permbox/config.json", stored!("config.json"))
+        .write(
+            "~/.config/permbox/profiles/mine.json",
+            stored!("profile.json"),
+        )
+        .write(".permbox.json", stored!("project.json"))
+        .write(format!("{state}/trust.json"), stored!("trust.json"))
+        .write(format!("{state}/hosts.json"), stored!("hosts.json"))
+        .write(
+            format!("{state}/logs/20270105T181817.364502Z-22787.jsonl"),
+            stored!("log.jsonl"),
+        )
+        .write(
+            format!("~/.local/state/permbox/kept-v1/{kept}/798f7c2158e675e2346f446f.json"),
+            stored!("kept.json"),
+        );
+    state
+}
+
+#[test]
+fn what_the_first_release_stored_opens_whole() {
+    each_host(|world| {
+        let state = install_stored_files(world);
+        let log = world.bare(&format!("cat {state}/logs/*")).stdout;
+        let shown = world.permbox(&["log", "--json"]).stdout;
+        assert_eq!((log.lines().count(), shown.lines().count()), (8, 8));
+        for (stored, shown) in log.lines().zip(shown.lines()) {
+            let [stored, shown] =
+                [stored, shown].map(|line| serde_json::from_str::<Value>(line).unwrap());
+            for (key, value) in stored.as_object().unwrap() {
+                assert!(key == "version" || shown[key] == *value, "{key} in {shown}");
+            }
+        }
+
+        world
+            .write("~/notes/a", "note")
+            .setup("touch by-config by-profile by-kept expected");
+        let granted = world.inside("cat ~/notes/a; echo , $FROM_CONFIG, $FROM_PROJECT");
+        granted.succeeds().prints_only("note, config, trusted");
+        for file in ["by-config", "by-profile", "by-kept"] {
+            world.inside(&format!("cat {file}")).is_refused();
+        }
+        world
+            .sandboxed(&["--fail-on-denial"], "! cat expected")
+            .run()
+            .succeeds();
+        world
+            .permbox(&["trust", "--show"])
+            .exits(1)
+            .prints("by-kept");
+        let explained = world.permbox(&["explain", "--json"]);
+        for host in ["config", "trusted", "stored", "*.wild"] {
+            explained.prints(&format!("{host}.example.test"));
+        }
+        explained.prints("localhost:8123");
+
+        // A claim in temp-v1 is named after its entry's inode, so it cannot be a stored file.
+        let entry = tempfile::NamedTempFile::new_in("/tmp").unwrap();
+        world.write(entry.path(), "kept");
+        let read = format!("cat {}", entry.path().display());
+        world.inside(&read).is_refused();
+        let claim =
+            format!("mkdir {state}/temp-v1 && ln -s $0 {state}/temp-v1/$(stat -c %d-%i-%.9W $0)");
+        world.shell(&claim).args(&[entry.path()]).run().succeeds();
+        world.inside(&read).succeeds().prints_only("kept");
     });
 }

@@ -62,6 +62,7 @@ pub enum Grant {
 pub struct ProxyVariables {
     pub https: Option<(&'static str, String)>,
     pub http: Option<(&'static str, String)>,
+    pub all: Option<(&'static str, String)>,
     pub bypass: Option<String>,
 }
 
@@ -119,6 +120,7 @@ impl Hosts {
         self.upstream = ProxyVariables {
             https: first(["https_proxy", "HTTPS_PROXY"]),
             http: first(["http_proxy", "HTTP_PROXY"]),
+            all: first(["all_proxy", "ALL_PROXY"]),
             bypass: first(["no_proxy", "NO_PROXY"]).map(|(_, list)| list),
         };
     }

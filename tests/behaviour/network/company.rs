@@ -185,3 +185,27 @@ fn a_company_certificate_stays_readable_and_configured() {
         world.inside("cat ~/certs/key.pem").is_refused();
     });
 }
+
+#[test]
+#[ignore = "slow: needs ip"]
+fn all_proxy_is_used_when_it_is_the_only_one() {
+    in_lab(&[], |world, _| {
+        let _proxy = Server::http("[::]:8080", |head, mut client| {
+            let headers = match head {
+                // Neither means anything in an answer to CONNECT.
+                _ if head.starts_with("CONNECT ") => {
+                    "Content-Length: 0\r\nTransfer-Encoding: chunked\r\n\r\n"
+                }
+                _ if head.starts_with("GET http:") => "Content-Length : 7\r\n\r\nrelayed",
+                _ => "Content-Length: 9\r\n\r\ntunnelled",
+            };
+            client.write_all(format!("HTTP/1.1 200 OK\r\n{headers}").as_bytes())
+        });
+        world.env("ALL_PROXY", "http://proxy.example.test:8080");
+        allowing(world, &["far.test"], &format!("{PROXIED} far.test")).prints("relayed");
+        allowing(world, &["far.test"], &format!("{PROXIED} -p far.test")).prints("tunnelled");
+        world.env("ALL_PROXY", "socks5://proxy.example.test:1080");
+        let run = world.inside("true");
+        run.succeeds().says("without a proxy").says("ALL_PROXY");
+    });
+}
