@@ -3,6 +3,8 @@
 //! Ubuntu lets a user namespace be created and then refuses each step inside it, so the only
 //! probe that can be trusted is the set-up itself.
 
+use std::net::{Ipv4Addr, Ipv6Addr};
+
 use anyhow::{Context, Result, anyhow};
 use nix::mount::{MsFlags, mount};
 use nix::sched::CloneFlags;
@@ -80,7 +82,43 @@ fn set_up_network(Outside { user, group, .. }: Outside) -> Result<()> {
     write("/proc/self/setgroups", "deny")?;
     write("/proc/self/uid_map", &format!("{user} {user} 1"))?;
     write("/proc/self/gid_map", &format!("{group} {group} 1"))?;
-    sys::socket::raise_loopback().context("cannot bring up loopback")
+    sys::socket::raise_loopback().context("cannot bring up loopback")?;
+    // With AI_ADDRCONFIG, glibc looks up only the families that have an address besides 127.0.0.1
+    // and ::1. Nothing else depends on these, and the kernel may lack IPv6.
+    let _ = add_to_loopback(libc::AF_INET, &Ipv4Addr::new(127, 0, 0, 2).octets());
+    let _ = add_to_loopback(
+        libc::AF_INET6,
+        &Ipv6Addr::new(0xfe80, 0, 0, 0, 0, 0, 0, 1).octets(),
+    );
+    Ok(())
+}
+
+/// Sends RTM_NEWADDR, which the kernel has carried out by the time that the write returns.
+fn add_to_loopback(family: i32, address: &[u8]) -> rustix::io::Result<()> {
+    const LOOPBACK_INDEX: u32 = 1;
+    let flags = (libc::NLM_F_REQUEST | libc::NLM_F_CREATE) as u16;
+    let after_length = [
+        // nlmsghdr: type, flags, sequence number and port.
+        &libc::RTM_NEWADDR.to_ne_bytes()[..],
+        &flags.to_ne_bytes(),
+        &[0; 8],
+        // ifaddrmsg: family, prefix length, flags, scope and interface.
+        &[
+            family as u8,
+            8 * address.len() as u8,
+            0,
+            libc::RT_SCOPE_HOST,
+        ],
+        &LOOPBACK_INDEX.to_ne_bytes(),
+        // One attribute: length, type and value.
+        &(4 + address.len() as u16).to_ne_bytes(),
+        &libc::IFA_LOCAL.to_ne_bytes(),
+        address,
+    ]
+    .concat();
+    let length = (4 + after_length.len() as u32).to_ne_bytes();
+    let socket = sys::socket::create(libc::AF_NETLINK, libc::SOCK_RAW, libc::NETLINK_ROUTE)?;
+    rustix::io::write(socket, &[&length[..], &after_length].concat()).map(drop)
 }
 
 fn set_up_processes(outside: Outside) -> Result<()> {

@@ -429,3 +429,17 @@ fn what_the_first_release_stored_opens_whole() {
         world.inside(&read).succeeds().prints_only("kept");
     });
 }
+
+#[test]
+fn the_network_namespace_counts_as_having_both_address_families() {
+    if !crate::support::hosts().contains(&Host::Namespaces) {
+        return;
+    }
+    let program = "from socket import *\n\
+        look_up = lambda name, family: getaddrinfo(name, 1, family, flags=AI_ADDRCONFIG)[0][4][0]\n\
+        print(look_up('localhost', AF_INET))\n\
+        assert not has_dualstack_ipv6() or look_up('::1', AF_UNSPEC) == '::1'";
+    let world = World::on(Host::Namespaces);
+    let run = world.permbox(&["run", "--", "python3", "-c", program]);
+    run.succeeds().prints_only("127.0.0.1");
+}
