@@ -170,13 +170,7 @@ impl Kernel<'_> {
     }
 
     fn is_indexed(&self, path: &Path) -> bool {
-        let policy = self.policy.clone();
-        let standing = move |path: &Path, is_dir| policy.standing(path, is_dir);
-        let mut vetter = Vetter::new(
-            &self.policy.workspace,
-            self.policy.repository.as_ref(),
-            standing,
-        );
+        let mut vetter = Vetter::of(self.environment, self.policy.clone());
         let content = read_bounded(path, MAX_TEMPLATE_BYTES).ok().flatten();
         content.is_some_and(|content| vetter.is_indexed(path, &content))
     }
