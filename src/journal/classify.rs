@@ -42,7 +42,9 @@ impl Classifier {
 
     /// What a written rule refused, or a protected file in the workspace, is never harmless.
     fn is_harmless(&self, denial: &Denial) -> bool {
-        let in_workspace = Path::new(&denial.target).starts_with(&self.workspace);
+        // Python tries to save a compiled copy of each module that a hook imports.
+        let in_workspace = Path::new(&denial.target).starts_with(&self.workspace)
+            && !denial.target.contains("/__pycache__/");
         let is_starting = self.starting_until.is_some_and(|end| Instant::now() < end);
         let is_program = |program: &str| match program.strip_suffix("@start") {
             Some(program) => is_starting && program == program_name(denial),

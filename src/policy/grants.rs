@@ -48,6 +48,8 @@ pub enum Purpose {
     /// By a flag, a config file, a profile or Claude Code's settings.
     Requested,
     Claude,
+    /// Named by a hook, a helper or an MCP server.
+    Hook,
     Cache,
     Temp,
     Toolchain,
@@ -103,6 +105,8 @@ pub(super) struct Builder<'a> {
     pub handed_files: Vec<(PathBuf, Vec<u8>)>,
     /// Files that the sandbox reads as other content, by canonical path.
     pub substitutes: Vec<(PathBuf, Vec<u8>)>,
+    /// The folders from which git runs hooks.
+    pub hook_folders: Vec<PathBuf>,
     pub notes: Vec<String>,
     /// Trees whose content the sandbox, or a repository, may have chosen.
     untrusted: Vec<PathBuf>,
@@ -123,6 +127,7 @@ impl<'a> Builder<'a> {
             variables: Vec::new(),
             handed_files: Vec::new(),
             substitutes: Vec::new(),
+            hook_folders: Vec::new(),
             notes: Vec::new(),
             untrusted: Vec::new(),
         }

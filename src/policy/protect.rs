@@ -85,6 +85,9 @@ pub(super) const DRAFT: [Mark; 2] = [Mark::OwnEntry, Mark::NoSymlinks];
 
 pub(super) const PARENT: Mark = protect(Some(Parent), Rank::Parent, false, Zone::Scratch);
 
+/// For one name at a fixed place, and not for what a folder of that name holds.
+pub(super) const NAME: Mark = protect(Some(Tracked), Rank::Name, false, Zone::Scratch);
+
 const fn protect(
     kind: Option<Protected>,
     rank: Rank,
@@ -239,6 +242,7 @@ impl Builder<'_> {
     /// `hooks` may be a symlink to a folder of the project, and so may each hook.
     pub(super) fn pin_linked_hooks(&mut self, hooks: &Path) {
         let folder = self.disk.resolve(hooks);
+        self.hook_folders.push(folder.path.clone());
         if !folder.links.is_empty() {
             self.pin(&folder, Tracked);
         }
@@ -312,6 +316,12 @@ impl Builder<'_> {
                 self.matcher.mark_path(&target.path, &[released]);
             }
         }
+    }
+
+    /// Lets a hook write its log in a protected folder, such as the one that holds the hook.
+    pub(super) fn release_log(&mut self, path: &Path) {
+        let released = protect(None, Rank::Released, false, Zone::Scratch);
+        self.matcher.mark_path(path, &[released]);
     }
 
     /// A dotfile is within the sandbox's reach when the workspace is the repository that it links to.

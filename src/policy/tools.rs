@@ -8,9 +8,12 @@ use super::disk::{Found, is_within};
 use super::grants::{Builder, Purpose, Wish};
 use super::matcher::{Mark, Zone};
 use super::standing::Reach;
+use super::trust::Trust;
 use super::variables::holds_credential;
 use super::workspace::too_wide;
+use crate::claude::Settings;
 use crate::claude::json::read_bounded;
+use crate::environment::Environment;
 
 const MAX_CONFIG_BYTES: u64 = 256 << 10;
 
@@ -247,16 +250,54 @@ impl Builder<'_> {
     }
 
     pub(super) fn grant_toolchains(&mut self) {
+        self.grant_toolchains_of(self.environment);
+    }
+
+    /// Paths in the settings' `env` blocks count as those in the environment do.
+    pub(super) fn grant_env_blocks(&mut self, settings: &Settings, trust: &Trust) {
+        let names_path = |name: &str| {
+            let mut written = TOOLCHAINS.iter().chain(&TOOL_CONFIGS);
+            let is_start = |path: &&str| {
+                path.split('/')
+                    .next()
+                    .and_then(|first| first.strip_prefix('$'))
+                    == Some(name)
+            };
+            name == "PATH" || CA_VARIABLES.contains(&name) || written.any(is_start)
+        };
+        let mut changed: Option<Environment> = None;
+        for source in settings.loaded().rev() {
+            for (name, value) in source.env.iter().filter(|(name, _)| names_path(name)) {
+                let is_outside = |path: &str| {
+                    path.starts_with('/') && !is_within(Path::new(path), self.workspace)
+                        || path.contains("..")
+                };
+                let is_admitted = !source.scope.is_project()
+                    || value.split(':').any(is_outside)
+                        && trust.admits(&source.name, "env", &format!("{name}={value}"));
+                if is_admitted {
+                    let environment = changed.get_or_insert_with(|| self.environment.clone());
+                    environment.vars.insert(name.into(), value.into());
+                }
+            }
+        }
+        if let Some(environment) = changed {
+            self.grant_toolchains_of(&environment);
+            self.grant_tool_configs_of(&environment);
+        }
+    }
+
+    fn grant_toolchains_of(&mut self, environment: &Environment) {
         for written in TOOLCHAINS {
-            if let Some(path) = self.expand(written) {
+            if let Some(path) = expand(written, &environment.cwd, environment) {
                 self.grant_installation(&path);
             }
         }
-        for folder in self.environment.search_path() {
+        for folder in environment.search_path() {
             self.grant_installation(&folder);
         }
         for variable in CA_VARIABLES {
-            let Some(path) = self.environment.path_var(variable) else {
+            let Some(path) = environment.path_var(variable) else {
                 continue;
             };
             let wish = self.wish(path, false, Purpose::Toolchain);
@@ -317,8 +358,12 @@ impl Builder<'_> {
     }
 
     pub(super) fn grant_tool_configs(&mut self) {
+        self.grant_tool_configs_of(self.environment);
+    }
+
+    fn grant_tool_configs_of(&mut self, environment: &Environment) {
         for path in TOOL_CONFIGS
-            .map(|written| self.expand(written))
+            .map(|written| expand(written, &environment.cwd, environment))
             .iter()
             .flatten()
         {
