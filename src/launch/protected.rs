@@ -5,7 +5,7 @@ mod removed;
 use std::fs::{File, Permissions};
 use std::io::{BufRead, BufReader, IsTerminal, Read, Write};
 use std::os::fd::OwnedFd;
-use std::os::unix::fs::PermissionsExt;
+use std::os::unix::fs::{OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -301,9 +301,14 @@ fn commit(path: &Path, content: &Content) -> Result<()> {
     let folder = path_of(&parent);
     let mut copy = tempfile::Builder::new()
         .prefix(crate::store::SAVE_PREFIX)
-        .tempfile_in(&folder)
+        // Unlike `tempfile_in`, this keeps the error's number.
+        .make_in(&folder, |path| {
+            let mut options = File::options();
+            options.write(true).create_new(true).mode(0o600).open(path)
+        })
         .map_err(from_io)?;
-    copy.write_all(&content.bytes)
+    copy.as_file_mut()
+        .write_all(&content.bytes)
         .and_then(|()| {
             copy.as_file()
                 .set_permissions(Permissions::from_mode(content.permissions))

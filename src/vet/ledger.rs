@@ -4,8 +4,10 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
 use super::git_keys::Routes;
+use crate::claude::json::read_bounded;
 use crate::store::digest;
 
+const MAX_FILE_BYTES: u64 = 16 << 20;
 const MAX_FILES: usize = 20_000;
 const MAX_REROUTED: usize = 100;
 const MAX_VERSIONS: usize = 32;
@@ -150,7 +152,11 @@ impl Ledger {
                 .files
                 .iter()
                 .filter(move |(path, record)| match path.exists() {
-                    true => is_there && record.latest != record.expected,
+                    true => {
+                        is_there
+                            && record.latest != record.expected
+                            && !holds(path, &record.expected)
+                    }
                     false => !is_there && !record.is_new && is_missed(path),
                 });
             files.map(|(path, _)| path.display().to_string())
@@ -173,6 +179,12 @@ impl Ledger {
         }
         notes
     }
+}
+
+/// An accepted write may have failed afterwards.
+fn holds(path: &Path, expected: &Option<String>) -> bool {
+    let content = read_bounded(path, MAX_FILE_BYTES).ok().flatten();
+    content.is_some_and(|content| Some(digest(&content)) == *expected)
 }
 
 pub fn note(heading: &str, mut items: impl Iterator<Item = String>) -> Option<String> {

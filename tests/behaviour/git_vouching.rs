@@ -216,7 +216,10 @@ fn a_full_disk_leaves_the_old_version_and_is_named() {
         cat sub/.envrc"
     );
     let output = world.command(&["unshare", "-rm", "sh", "-c", &line]).run();
-    output.prints_only("small").says("No space left");
+    output
+        .prints_only("small")
+        .says("No space left")
+        .never_shows("another version");
 }
 
 #[test]

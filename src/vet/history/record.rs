@@ -155,6 +155,7 @@ impl RecordFolder {
         fs::remove_file(path)?;
         if !self.root.exists() && self.runs()?.is_empty() {
             self.forget()?;
+            let _ = fs::remove_dir(&self.path);
         }
         Ok(record)
     }
