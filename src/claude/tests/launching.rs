@@ -69,6 +69,50 @@ fn a_value_is_never_taken_for_a_flag_or_a_subcommand() {
 }
 
 #[test]
+fn short_flags_can_share_a_word() {
+    for (line, print, starts_session) in [
+        ("claude -pw update", true, true),
+        ("claude -cp update", true, false),
+        ("claude -nupdate-p", false, true),
+        ("claude -wp", false, true),
+        ("claude --advisor update", false, true),
+    ] {
+        let invocation = parse(line).unwrap();
+        assert_eq!(
+            (invocation.print, invocation.starts_session),
+            (print, starts_session),
+            "{line}"
+        );
+    }
+}
+
+#[test]
+fn any_command_line_can_be_parsed_and_its_settings_replaced() {
+    let pieces = [
+        " ",
+        " ",
+        "-",
+        "--",
+        "p",
+        "w",
+        "n",
+        "é",
+        "=",
+        "--settings",
+        "--add-dir",
+        "daemon",
+    ];
+    let mut random = fastrand::Rng::with_seed(1);
+    for _ in 0..5000 {
+        let line = format!("claude {}", super::random_text(&mut random, &pieces, 10));
+        let words: Vec<_> = line.split(' ').collect();
+        if let Some(range) = parse(&line).unwrap().settings_words {
+            assert!(words[range][0].starts_with("--settings"), "{line}");
+        }
+    }
+}
+
+#[test]
 fn only_plain_management_commands_count_as_such() {
     let manages = |line| parse(line).unwrap().manages_installation();
     assert_eq!(

@@ -6,6 +6,7 @@ mod grants;
 mod matching;
 mod protection;
 mod rules;
+mod sources;
 
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
