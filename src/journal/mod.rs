@@ -170,6 +170,11 @@ impl Journal {
         };
         let denied = of_class(Class::Denied);
         self.report(&denied, &of_class(Class::Pending));
+        if let Some(hint) = self.policy.withheld_hint(status)
+            && !self.policy.run.quiet
+        {
+            say(&hint);
+        }
         if let Err(error) = recorder.close_stored() {
             say(&format!("{error:#}"));
         }

@@ -41,12 +41,16 @@ pub enum Kind {
     Entry(Identity),
 }
 
+type Entries = BTreeMap<PathBuf, Kind>;
+
 pub struct Leftovers {
     /// `None` if the state folder cannot be written. Then only this run's processes can clean up.
     path: Option<PathBuf>,
     /// Holds a shared lock for as long as the supervisor or the guard lives.
     reader: File,
     writer: Mutex<Option<Writer>>,
+    /// What [`Self::note`] could not write.
+    unwritten: Mutex<Entries>,
 }
 
 struct Writer {
@@ -57,27 +61,35 @@ struct Writer {
 
 impl Leftovers {
     pub fn create(environment: &Environment) -> io::Result<Self> {
-        // An attempt fails if another launch is cleaning up at the same moment.
-        if let Some(on_disk) = (0..ATTEMPTS).find_map(|_| Self::on_disk(environment).ok()) {
-            return Ok(on_disk);
-        }
-        let file = File::from(memfd_create(c"permbox", MemfdFlags::CLOEXEC)?);
-        Ok(Self::new(None, File::open(path_of(&file))?, file))
-    }
-
-    fn on_disk(environment: &Environment) -> io::Result<Self> {
         let folder = environment.state_dir();
         let missing: Vec<_> = (folder.ancestors())
             .take_while(|folder| folder.symlink_metadata().is_err())
             .collect();
         // A missing home directory is not permbox's to make.
-        (!missing.contains(&environment.home.as_path())).ok_or(Errno::NOENT)?;
-        if !missing.is_empty() {
-            store::create_private_dir(&folder)?;
+        let attempts = if missing.contains(&environment.home.as_path()) {
+            0
+        } else {
+            ATTEMPTS
+        };
+        // An attempt fails if another launch is cleaning up at the same moment.
+        let leftovers = match (0..attempts).find_map(|_| Self::on_disk(&folder).ok()) {
+            Some(on_disk) => on_disk,
+            None => {
+                let file = File::from(memfd_create(c"permbox", MemfdFlags::CLOEXEC)?);
+                Self::new(None, File::open(path_of(&file))?, file)
+            }
+        };
+        for folder in missing.into_iter().filter(|folder| folder.exists()) {
+            leftovers.note(&real_path(folder), Kind::StandIn);
         }
+        Ok(leftovers)
+    }
+
+    fn on_disk(folder: &Path) -> io::Result<Self> {
+        store::create_private_dir(folder)?;
         let mut file = tempfile::Builder::new()
             .prefix(PREFIX)
-            .tempfile_in(&folder)?;
+            .tempfile_in(folder)?;
         let reader = File::open(file.path())?;
         reader.lock_shared()?;
         // Until it was locked, another launch could take it for a killed run's.
@@ -85,11 +97,7 @@ impl Leftovers {
         // This fails on a full disk, which must not stop the launch.
         file.write_all(b"\n")?;
         let (file, path) = file.keep()?;
-        let leftovers = Self::new(Some(path), reader, file);
-        for folder in missing {
-            leftovers.add(&real_path(folder), Kind::StandIn)?;
-        }
-        Ok(leftovers)
+        Ok(Self::new(Some(path), reader, file))
     }
 
     fn new(path: Option<PathBuf>, reader: File, file: File) -> Self {
@@ -102,6 +110,7 @@ impl Leftovers {
             path,
             reader,
             writer: Mutex::new(Some(writer)),
+            unwritten: Mutex::default(),
         }
     }
 
@@ -116,6 +125,19 @@ impl Leftovers {
         writer.append(&line(path, kind)?)
     }
 
+    /// As [`Self::add`], for the launch's own folders. Failing to record them stops no launch.
+    pub fn note(&self, path: &Path, kind: Kind) {
+        if self.add(path, kind).is_err() {
+            self.unwritten.lock().insert(path.to_owned(), kind);
+        }
+    }
+
+    fn entries(&self) -> io::Result<Entries> {
+        let mut entries = read(&self.reader)?;
+        entries.extend(self.unwritten.lock().clone());
+        Ok(entries)
+    }
+
     /// For the guard, which must not choose what the supervisor or a later launch removes.
     pub fn close_for_writing(&self) {
         *self.writer.lock() = None;
@@ -124,14 +146,14 @@ impl Leftovers {
     /// The guard's share: removes what its Landlock ruleset lets it. Whoever closes the record
     /// tries again, and reports failures.
     pub fn remove_quietly(&self, is_chosen: impl Fn(Kind) -> bool) {
-        let mut entries = read(&self.reader).unwrap_or_default();
+        let mut entries = self.entries().unwrap_or_default();
         entries.retain(|_, kind| is_chosen(*kind));
         remove_all(&entries);
     }
 
     /// Removes everything, and then the record.
     pub fn close(&self) {
-        close(&self.reader, self.path.as_deref());
+        close(self.entries(), self.path.as_deref());
     }
 }
 
@@ -171,14 +193,14 @@ pub fn remove_abandoned(environment: &Environment) {
             && let Ok(file) = File::options().read(true).write(true).open(entry.path())
             && file.try_lock().is_ok()
         {
-            close(&file, Some(&entry.path()));
+            close(read(&file), Some(&entry.path()));
         }
     }
 }
 
 /// After a failure the record stays, so that the next launch tries again.
-fn close(record: &File, path: Option<&Path>) {
-    let entries = match read(record) {
+fn close(entries: io::Result<Entries>, path: Option<&Path>) {
+    let entries = match entries {
         Ok(entries) => entries,
         Err(error) => {
             let name = path.unwrap_or("memory".as_ref()).display();
@@ -206,7 +228,7 @@ fn line(path: &Path, kind: Kind) -> io::Result<Vec<u8>> {
     Ok(format!("\n{json}\n").into_bytes())
 }
 
-fn read(record: &File) -> io::Result<BTreeMap<PathBuf, Kind>> {
+fn read(record: &File) -> io::Result<Entries> {
     let mut content = vec![0; record.metadata()?.len().min(SIZE_LIMIT) as usize];
     record.read_exact_at(&mut content, 0)?;
     // A line that was cut short names nothing that was made.
@@ -226,7 +248,7 @@ fn is_present(path: &Path, kind: Kind) -> bool {
 }
 
 /// Removes all but the stand-ins. Returns what is still there, and why.
-fn remove_all(entries: &BTreeMap<PathBuf, Kind>) -> Vec<(PathBuf, Errno)> {
+fn remove_all(entries: &Entries) -> Vec<(PathBuf, Errno)> {
     let mut trees = Vec::new();
     // Every name goes first, since emptying a folder can take long, or fail.
     for (path, &kind) in entries.iter().filter(|(_, kind)| **kind != Kind::StandIn) {
@@ -243,7 +265,7 @@ fn remove_all(entries: &BTreeMap<PathBuf, Kind>) -> Vec<(PathBuf, Errno)> {
     trees.into_iter().filter_map(failure).collect()
 }
 
-fn remove_stand_ins(entries: &BTreeMap<PathBuf, Kind>) {
+fn remove_stand_ins(entries: &Entries) {
     // In reverse order, a folder comes after those in it.
     let stand_ins = entries.iter().filter(|(_, kind)| **kind == Kind::StandIn);
     for (path, _) in stand_ins.rev() {

@@ -39,7 +39,7 @@ impl Scratch {
             .prefix("permbox-")
             .disable_cleanup(true)
             .make_in(&temp, |path| {
-                scratch.leftovers.add(path, Kind::Temp)?;
+                scratch.leftovers.note(path, Kind::Temp);
                 DirBuilder::new().mode(0o700).create(path)
             });
         let run_dir = run_dir.with_context(|| {
@@ -75,7 +75,7 @@ impl Scratch {
             .take_while(|folder| folder.symlink_metadata().is_err())
             .collect();
         for folder in missing.into_iter().rev() {
-            self.leftovers.add(folder, Kind::StandIn)?;
+            self.leftovers.note(folder, Kind::StandIn);
             fs::create_dir(folder)?;
         }
         let folder = open_canonical(path, OFlags::DIRECTORY, 0)?;

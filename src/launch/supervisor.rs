@@ -65,14 +65,20 @@ pub fn supervise(
     let offers = broker.finish(plan.policy.run.quiet);
     let status = status.map(|status| journal.map_or(status, |journal| journal.finish(status)));
     drop((scratch, sandbox.control));
-    // It has only the namespaces left to take down, which the kernel is slow about.
-    if plan.walls.namespaces == Namespaces::None {
+    // The guard has only the namespaces left to take down, which the kernel is slow about.
+    if plan.walls.namespaces == Namespaces::None || !orphans_are_reaped() {
         let _ = waitpid(sandbox.guard, None);
     }
     let can_ask = job.is_in_foreground();
     drop(job);
     super::protected::offer_rules(&offers, can_ask);
     status
+}
+
+/// A machine's init reaps them. A container's first process may be `sleep`, which does not.
+fn orphans_are_reaped() -> bool {
+    const INITIAL_PID_NAMESPACE: u64 = 0xEFFF_FFFC;
+    fs::stat(c"/proc/self/ns/pid").is_ok_and(|namespace| namespace.st_ino == INITIAL_PID_NAMESPACE)
 }
 
 /// Starts the guard with the strongest walls that work here.

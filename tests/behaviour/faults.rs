@@ -359,3 +359,14 @@ fn a_stored_file_that_is_a_fifo_or_a_device_is_named_and_hangs_nothing() {
         world.bare(&format!("permbox {command}")).succeeds();
     }
 }
+
+#[test]
+#[ignore = "slow: needs 15 seconds"]
+fn allow_gives_up_on_a_tool_that_hangs() {
+    let world = World::new();
+    world.script("../bin/npm", "#!/bin/sh\nexec cat ~/.npmrc");
+    world.setup("mkfifo ~/.npmrc");
+    let run = world.bare("timeout 55 permbox allow");
+    run.says("cannot ask npm").says("did not answer");
+    assert_ne!(run.status, 124);
+}

@@ -443,3 +443,19 @@ fn the_network_namespace_counts_as_having_both_address_families() {
     let run = world.permbox(&["run", "--", "python3", "-c", program]);
     run.succeeds().prints_only("127.0.0.1");
 }
+
+#[test]
+fn no_zombie_is_left_in_a_container_whose_first_process_does_not_reap() {
+    if !crate::support::hosts().contains(&Host::Namespaces) {
+        return;
+    }
+    let first = "import os, subprocess\n\
+        subprocess.run(['permbox', 'run', '--', 'true'], check=True)\n\
+        print([name for name in os.listdir('/proc') if name.isdigit()])";
+    let world = World::on(Host::Namespaces);
+    let container = "unshare --map-current-user --pid --fork --mount-proc python3 -c \"$0\"";
+    let run = world.shell(container).args(&[first]).run();
+    run.succeeds()
+        .never_shows("no namespaces")
+        .prints_only("['1']");
+}
