@@ -33,6 +33,8 @@ pub enum Reply {
         file: OwnedFd,
         close_on_exec: bool,
     },
+    /// The file has just been replaced, so the call must be handled again from its start.
+    Again,
     /// The call would block, so the guard tries again later.
     Later(Wait),
 }
@@ -170,12 +172,17 @@ impl Caller<'_> {
 
     /// Records a refusal, and returns the error for the caller.
     pub fn refuse(&self, kind: Kind, target: impl Into<String>, cause: Cause) -> Errno {
-        let denial = Denial {
+        let mut denial = Denial {
             kind,
             target: target.into(),
             program: self.program(),
             cause,
         };
+        // A denial too long to send would be missing from the log.
+        let Cause { rule, source, fix } = &mut denial.cause;
+        for text in [&mut denial.target, rule, source, fix] {
+            text.truncate(text.floor_char_boundary(PATH_MAX + 256));
+        }
         self.guard.supervisor.tell(Notice::Denied(denial), None);
         Errno::ACCESS
     }

@@ -5,7 +5,7 @@ use libc::*;
 
 use super::caller::{Caller, Outcome, Reply};
 use super::files::{attributes, entries, moves, open, staging};
-use super::{Walls, exec, ipc, net, processes};
+use super::{Walls, exec, ipc, net, processes, signals};
 use crate::sys::ipc::Family;
 
 /// Calls from here on fail with ENOSYS, as on an older kernel. The first of them is `setxattrat`.
@@ -96,6 +96,12 @@ pub fn table(walls: &Walls) -> Vec<Row> {
         #[cfg(target_arch = "x86_64")]
         table.trap_legacy_file_calls();
         table.trap_sockets(walls);
+        let sets_child_action = [is(0, SIGCHLD), not(is(1, 0))];
+        table.trap_if(
+            SYS_rt_sigaction,
+            &sets_child_action,
+            signals::restart_after_child,
+        );
         table.trap_other_processes(walls);
     }
     if walls.guard && !walls.namespaces.isolate_network() {

@@ -54,14 +54,8 @@ pub struct Programs {
 
 pub fn exec(caller: &Caller, name: Name, arguments_at: usize, flags: i32) -> Outcome {
     let guard = caller.guard;
-    let place = {
-        let _names = guard.files.names.read();
-        locate::locate_with(
-            caller,
-            &name,
-            flags & (libc::AT_SYMLINK_NOFOLLOW | libc::AT_EMPTY_PATH),
-        )?
-    };
+    let flags = flags & (libc::AT_SYMLINK_NOFOLLOW | libc::AT_EMPTY_PATH);
+    let (place, _) = locate::shared(caller, || locate::locate_with(caller, &name, flags))?;
     check(caller, &place, || {
         read_arguments(caller, caller.argument(arguments_at))
     })?;
@@ -150,13 +144,13 @@ fn check_interpreters(caller: &Caller, mut place: Place) -> Result<()> {
         else {
             break;
         };
-        let arguments = vec![OsString::from_vec(path.clone()), place.os_string()];
-        let _names = caller.guard.files.names.read();
+        let arguments = vec![OsString::from_vec(path.clone()), place.path.clone().into()];
+
         let name = Name {
             start: libc::AT_FDCWD,
             path,
         };
-        place = locate::locate(caller, &name, Follow::Always)?;
+        (place, _) = locate::shared(caller, || locate::locate(caller, &name, Follow::Always))?;
         check(caller, &place, || Ok(arguments))?;
     }
     Ok(())

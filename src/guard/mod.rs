@@ -12,16 +12,18 @@ mod ipc;
 mod net;
 mod processes;
 pub mod procfs;
+mod signals;
 mod waiting;
 mod walls;
 mod workers;
 
 use std::fs::File;
 use std::io::Write;
-use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::os::fd::{AsFd, OwnedFd};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::thread::Thread;
 use std::time::{Duration, Instant};
 
 use parking_lot::RwLock;
@@ -44,6 +46,9 @@ pub type Result<T, E = Errno> = std::result::Result<T, E>;
 
 /// How often waiting calls are checked for signals.
 const SIGNAL_CHECK: Duration = Duration::from_millis(20);
+
+/// How often a call starts again when its file keeps being replaced.
+const ATTEMPTS: usize = 16;
 
 /// What the guard is told about its launch.
 pub struct Brief {
@@ -126,7 +131,7 @@ impl Guard {
             network: net::Network::default(),
             ipc: ipc::Objects::default(),
         }));
-        workers::add(guard)?;
+        workers::start(guard)?;
         Ok(guard)
     }
 
@@ -135,14 +140,9 @@ impl Guard {
         self.workers.begin();
     }
 
-    /// Becomes readable when there is first something for [`Self::start_tending`] to do.
-    pub fn first_chore(&self) -> BorrowedFd<'_> {
-        self.wake.as_fd()
-    }
-
     /// The chores get a thread of their own, because the sandbox can make them slow.
     pub fn start_tending(&'static self) -> Result<()> {
-        spawn(|| self.tend())
+        spawn("housekeeping", || self.tend()).map(drop)
     }
 
     /// Looks after waiting calls, staged files and forwarded ports.
@@ -150,20 +150,21 @@ impl Guard {
         let (mut signals_checked, mut forwards_checked) = (Instant::now(), Instant::now());
         loop {
             let forwards = self.network.forwards.current();
-            let own = [self.wake.as_fd()]
-                .into_iter()
-                .chain(self.files.staging.closes());
+
             let watched = forwards
                 .iter()
                 .map(|forward| forward.listener.as_fd())
-                .chain(own);
+                .chain([self.wake.as_fd()]);
             let mut watched: Vec<_> = watched
                 .map(|file| PollFd::from_borrowed_fd(file, PollFlags::IN))
                 .collect();
-            let pause = self
-                .waiting
-                .pause()
-                .or((!forwards.is_empty()).then_some(net::FORWARD_CHECK));
+            let forward_check = (!forwards.is_empty()).then_some(net::FORWARD_CHECK);
+            let pauses = [
+                self.waiting.pause(),
+                self.files.staging.pause(),
+                forward_check,
+            ];
+            let pause = pauses.into_iter().flatten().min();
             let pause = pause.and_then(|pause| Timespec::try_from(pause).ok());
             retry_on_intr(|| poll(&mut watched, pause.as_ref()))?;
 
@@ -175,7 +176,7 @@ impl Guard {
             {
                 forward.accept();
             }
-            self.commit_staged();
+            self.files.staging.commit_closed(self, None);
             self.waiting.retry_due(self);
             if signals_checked.elapsed() >= SIGNAL_CHECK {
                 self.waiting.interrupt(self);
@@ -190,22 +191,20 @@ impl Guard {
 
     /// Does what must be done by the time the launcher exits. Call it once the sandbox is dead.
     pub fn finish(&self) {
-        self.commit_staged();
+        self.files.staging.commit_closed(self, None);
         self.network.forwards.prune(self);
     }
 
-    fn commit_staged(&self) {
-        self.files.staging.commit_closed(self);
-    }
-
     fn handle(&self, call: Notification) {
-        self.commit_staged();
         let caller = Caller { guard: self, call };
+        self.files.staging.commit_closed(self, Some(&caller));
         let handler = self.handlers.get(call.number as usize).copied().flatten();
-        let outcome = self
-            .programs
-            .confirm(&caller)
-            .and_then(|()| handler.ok_or(Errno::NOSYS)?(&caller));
+        let attempt = || handler.ok_or(Errno::NOSYS)?(&caller);
+        let outcome = self.programs.confirm(&caller).and_then(|()| {
+            let mut attempts = std::iter::repeat_with(attempt).take(ATTEMPTS);
+            let last = attempts.find(|outcome| !matches!(outcome, Ok(Reply::Again)));
+            last.unwrap_or(Ok(Reply::Again))
+        });
         self.reply(call, outcome);
     }
 
@@ -214,6 +213,7 @@ impl Guard {
         let _ = match outcome {
             Ok(Reply::Value(value)) => self.listener.answer(call.id, Ok(value)),
             Err(error) => self.listener.answer(call.id, Err(error)),
+            Ok(Reply::Again) => self.listener.answer(call.id, Err(Errno::AGAIN)),
             Ok(Reply::Resume) => self.listener.resume(call.id),
             Ok(Reply::Later(wait)) => return self.waiting.add(self, call, wait),
             Ok(Reply::OnlyCopy {
@@ -253,7 +253,7 @@ impl Guard {
 /// Runs `work` on a thread. Should it fail, the guard ends, and the sandbox with it.
 ///
 /// No thread ever ends, so a thread ID that was the guard's stays so.
-fn spawn(work: impl FnOnce() -> Result<()> + Send + 'static) -> Result<()> {
+fn spawn(name: &str, work: impl FnOnce() -> Result<()> + Send + 'static) -> Result<Thread> {
     let work = || {
         if !matches!(catch_unwind(AssertUnwindSafe(work)), Ok(Ok(()))) {
             std::process::abort();
@@ -263,8 +263,9 @@ fn spawn(work: impl FnOnce() -> Result<()> + Send + 'static) -> Result<()> {
         }
     };
     std::thread::Builder::new()
+        .name(name.to_owned())
         .spawn(work)
-        .map(drop)
+        .map(|handle| handle.thread().clone())
         .map_err(from_io)
 }
 

@@ -1,27 +1,31 @@
 //! The few things that the supervisor does for the guard, because no floor can grant them.
-//! It judges each again: it has none of the walls around it.
+//! The supervisor has no wall around it, so it trusts no request and judges each by itself.
 
 use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::os::fd::OwnedFd;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::sync::mpsc::{self, Sender};
+use std::thread::JoinHandle;
 
+use parking_lot::Mutex;
 use rustix::fs::{self, Mode, OFlags};
 use rustix::io::Errno;
 use rustix::net::{self, AddressFamily, SocketAddrUnix, SocketFlags, SocketType, sockopt};
 
+use super::leftovers::Leftovers;
 use super::protected::ProtectedFiles;
 use super::shared_space::SharedSpace;
 use crate::denial::Denial;
 use crate::environment::Environment;
 use crate::gate::Gate;
 use crate::guard::channel::{Channel, Message, Notice, Request};
-use crate::guard::files::Change;
 use crate::guard::files::judge::is_restricted;
+use crate::guard::files::{Change, Facts};
 use crate::guard::{Result, memory_file};
 use crate::journal::Journal;
 use crate::pinned::{open_canonical, path_of};
-use crate::policy::{Policy, Reach};
+use crate::policy::{Policy, Protected, Reach};
 use crate::sys::{self, from_nix};
 
 pub type Report = Arc<dyn Fn(Denial) + Send + Sync>;
@@ -30,9 +34,13 @@ pub struct Broker {
     policy: Arc<Policy>,
     report: Report,
     gate: Gate,
-    protected: ProtectedFiles,
+    protected: Arc<Mutex<ProtectedFiles>>,
+    /// Checks of protected files can take seconds, so they have a thread, started on first use.
+    checker: Option<(Sender<Check>, JoinHandle<()>)>,
     shared_space: SharedSpace,
 }
+
+type Check = Box<dyn FnOnce() + Send>;
 
 impl Broker {
     pub fn new(
@@ -52,75 +60,111 @@ impl Broker {
                 &policy.workspace,
                 report.clone(),
             )?,
-            protected: ProtectedFiles::new(environment, policy.clone(), report.clone()),
+            protected: Arc::new(
+                ProtectedFiles::new(environment, policy.clone(), report.clone()).into(),
+            ),
+            checker: None,
             shared_space: SharedSpace::new(environment, policy.clone()),
             policy,
             report,
         })
     }
 
-    /// Serves one message.
+    pub fn record_in(&mut self, leftovers: Arc<Leftovers>) {
+        self.shared_space.record_in(leftovers);
+    }
+
+    /// Serves one message. A request that cannot be decoded loses its socket, which fails it.
     pub fn serve(&mut self, guard: &Channel) -> Result<()> {
-        let (message, file) = guard.receive()?;
-        let file = file.ok_or(Errno::NFILE);
+        let (message, files) = guard.receive_all()?;
+        let mut files = files.into_iter();
+        let mut file = || files.next().ok_or(Errno::NFILE);
         match message {
             Message::Notice(Notice::Denied(denial)) => (self.report)(denial),
             Message::Notice(Notice::Serve { to, program }) => {
-                self.gate.serve(file?.into(), to, program)
+                self.gate.serve(file()?.into(), to, program)
             }
             Message::Notice(Notice::ClaimTemp { entry, path }) => {
-                self.shared_space.claim(entry, path.into())
+                // What the supervisor makes it claims itself. An entry that has been renamed since is claimed again.
+                let is_there = Facts::at(&path).is_ok_and(|facts| facts.identity == entry);
+                if is_there
+                    && self.policy.top_entry(&path) == Some(&path)
+                    && !self.policy.standing(&path, false).brokered
+                {
+                    self.shared_space.claim(entry, path.to_path_buf());
+                }
             }
             Message::Notice(Notice::ReleaseTemp(entry)) => self.shared_space.release(entry),
-            Message::Request(request) => guard.answer(self.answer(request, file))?,
+            Message::Request(request) => self.answer(request, file()?.into(), file()),
         }
         Ok(())
     }
 
-    fn answer(&mut self, request: Request, file: Result<OwnedFd>) -> Result<Option<OwnedFd>> {
+    fn answer(&mut self, request: Request, asker: Channel, file: Result<OwnedFd>) {
         let nothing = |()| None;
-        match request {
+        let answer = match request {
             Request::OwnsTemp(entry) => self
                 .shared_space
                 .owns(entry)
-                .then_some(None)
-                .ok_or(Errno::ACCESS),
+                .ok_or(Errno::ACCESS)
+                .map(nothing),
+            Request::Reserve(path) => self.shared_space.reserve(&path).map(nothing),
             Request::Admit { to, program } => {
                 self.gate.admit(to, &program).map(nothing).map_err(from_nix)
             }
             Request::Listen(address) => self.listen(address).map(Some),
             Request::ConnectUnix(path) => file
-                .and_then(|socket| self.connect_unix(&socket, path.as_ref()))
+                .and_then(|socket| self.connect_unix(&socket, &path))
                 .map(nothing),
-            Request::IsStaleSocket(path) => is_stale(path.as_ref()).map(nothing),
+            Request::IsStaleSocket(path) => is_stale(&path).map(nothing),
             Request::HostsFile => memory_file(self.gate.hosts_file().as_bytes()).map(Some),
-            Request::Terminal(flags) => fs::open(
-                c"/dev/tty",
-                OFlags::from_bits_retain(flags) | OFlags::CLOEXEC,
-                Mode::empty(),
-            )
-            .map(Some),
-            Request::Change(change) => self.check(&change).and_then(|()| change.apply()),
-            Request::PinRepository => {
-                self.protected.pin();
-                Ok(None)
+            Request::Terminal(flags) => {
+                let flags = OFlags::from_bits_retain(flags) & (OFlags::ACCMODE | OFlags::NONBLOCK);
+                fs::open(c"/dev/tty", flags | OFlags::CLOEXEC, Mode::empty()).map(Some)
+            }
+            Request::Change(change) => self.change(change),
+            Request::PinRepository(git_dir) => {
+                return self.check(asker, move |files| files.before_git_change(&git_dir));
             }
             Request::Replace {
                 path,
                 only_if_absent,
                 program,
-            } => file
-                .and_then(|file| {
-                    self.protected
-                        .replace(path.as_ref(), file, only_if_absent, program)
-                })
-                .map(nothing),
-            Request::RemoveProtected { path, program } => {
-                self.protected.remove(path.as_ref(), program).map(nothing)
+            } => {
+                return self.check(asker, move |files| {
+                    files.replace(&path, file?, only_if_absent, program)
+                });
             }
-            Request::IsIndexed(path) => file
-                .and_then(|file| self.protected.require_indexed(path.as_ref(), file))
-                .map(nothing),
+            Request::RemoveProtected { path, program } => {
+                return self.check(asker, move |files| files.remove(&path, program));
+            }
+            Request::Restore(path) => return self.check(asker, move |files| files.restore(&path)),
+            Request::IsIndexed(path) => {
+                return self.check(asker, move |files| files.require_indexed(&path, file?));
+            }
+        };
+        asker.answer(answer);
+    }
+
+    /// Runs `work` off the supervisor's loop, which must go on relaying signals and other requests.
+    fn check(
+        &mut self,
+        asker: Channel,
+        work: impl FnOnce(&mut ProtectedFiles) -> Result<()> + Send + 'static,
+    ) {
+        let files = self.protected.clone();
+        let check = move || asker.answer(work(&mut files.lock()).map(|()| None));
+        if self.checker.is_none() {
+            let (sender, checks) = mpsc::channel::<Check>();
+            let thread = std::thread::Builder::new().name("protected-files".to_owned());
+            let thread = thread.spawn(|| checks.into_iter().for_each(|check| check()));
+            self.checker = thread.ok().map(|thread| (sender, thread));
+        }
+        match &self.checker {
+            // The thread ends only when the sender is dropped.
+            Some((sender, _)) => _ = sender.send(Box::new(check)),
+            // The process table is full.
+            None => check(),
         }
     }
 
@@ -128,31 +172,66 @@ impl Broker {
     pub fn finish(self, quiet: bool) -> Vec<(PathBuf, String)> {
         crate::gate::drain();
         self.shared_space.finish();
-        self.protected.finish(quiet)
+        if let Some((sender, thread)) = self.checker {
+            drop(sender);
+            let _ = thread.join();
+        }
+        Arc::into_inner(self.protected).map_or_default(|files| files.into_inner().finish(quiet))
     }
 
-    fn check(&self, change: &Change) -> Result<()> {
-        let permits = |path: &Path, is_dir, writes| {
+    /// Makes a call that the Landlock floor keeps the guard from making, if the policy allows it.
+    fn change(&mut self, mut change: Change) -> Result<Option<OwnedFd>> {
+        let changing = OFlags::ACCMODE | OFlags::CREATE | OFlags::TRUNC;
+        let (source, target, is_dir, writes) = match &change {
+            Change::Open { path, flags, .. } => (None, path, false, flags & changing.bits() != 0),
+            Change::MakeDir { path, .. } => (None, path, true, true),
+            Change::Remove { path, is_dir } => (None, path, *is_dir, true),
+            Change::Rename { from, to, .. } => (Some(from), to, false, true),
+        };
+        let is_new_entry = self.policy.top_entry(target) == Some(target)
+            && Facts::at(target).err() == Some(Errno::NOENT);
+        let mut is_beyond_floor = false;
+        for path in source.into_iter().chain([target]) {
             let standing = self.policy.standing(path, is_dir);
-            if writes {
-                standing.reach > Reach::Read && (is_dir || !is_restricted(&standing))
-            } else {
-                standing.reach >= Reach::Read && !standing.hidden
+            let is_allowed = match (writes, is_dir) {
+                (false, _) => standing.reach >= Reach::Read && !standing.hidden,
+                (true, false) => standing.reach > Reach::Read && !is_restricted(&standing),
+                (true, true) => {
+                    standing.reach > Reach::Read
+                        && !standing.frozen
+                        && standing.protected != Some(Protected::Sealed)
+                }
+            };
+            let is_own =
+                |entry| is_new_entry && entry == &**target || self.shared_space.owns_path(entry);
+            (is_allowed && self.policy.top_entry(path).is_none_or(is_own)).ok_or(Errno::ACCESS)?;
+            is_beyond_floor |= standing.brokered;
+        }
+        is_beyond_floor.ok_or(Errno::ACCESS)?;
+
+        let entry = self
+            .policy
+            .top_entry(target)
+            .filter(|entry| *entry == &**target)
+            .map(Path::to_owned);
+        // Another program may have made the entry since it was found absent.
+        match &mut change {
+            Change::Open { flags, .. } if is_new_entry => {
+                (*flags & OFlags::CREATE.bits() != 0).ok_or(Errno::NOENT)?;
+                *flags |= OFlags::EXCL.bits();
             }
-        };
-        let allowed = match change {
-            Change::Open { path, flags, .. } => {
-                let writes = OFlags::from_bits_retain(*flags)
-                    .intersects(OFlags::ACCMODE | OFlags::CREATE | OFlags::TRUNC);
-                permits(path.as_ref(), false, writes)
-            }
-            Change::MakeDir { path, .. } => permits(path.as_ref(), true, true),
-            Change::Remove { path, is_dir } => permits(path.as_ref(), *is_dir, true),
-            Change::Rename { from, to, .. } => [from, to]
-                .iter()
-                .all(|path| permits(path.as_ref(), false, true)),
-        };
-        allowed.ok_or(Errno::ACCESS)
+            Change::Rename { flags, .. } if is_new_entry => *flags = libc::RENAME_NOREPLACE,
+            Change::Remove { .. } if is_new_entry => return Err(Errno::NOENT),
+            _ => {}
+        }
+        let is_claimed = is_new_entry || matches!(change, Change::Rename { .. });
+        let file = change.apply()?;
+        if let Some(entry) = entry.filter(|_| is_claimed)
+            && let Ok(facts) = Facts::at(&entry)
+        {
+            self.shared_space.claim(facts.identity, entry);
+        }
+        Ok(file)
     }
 
     /// A listener on the host: on loopback, or on every address if its port is published.
@@ -215,3 +294,6 @@ fn is_stale(path: &Path) -> Result<()> {
     )?;
     (connect_to_file(&probe, path) == Err(Errno::CONNREFUSED)).ok_or(Errno::ACCESS)
 }
+
+#[cfg(test)]
+mod tests;

@@ -94,6 +94,7 @@ fn launch(
         journal.as_deref(),
     )?;
     scratch.furnish(&plan)?;
-    let broker = broker::Broker::new(environment, policy, journal.clone())?;
+    let mut broker = broker::Broker::new(environment, policy, journal.clone())?;
+    broker.record_in(scratch.leftovers.clone());
     supervisor::supervise(&mut plan, job, broker, journal.as_deref(), scratch)
 }

@@ -8,18 +8,21 @@ pub mod process;
 pub mod scheduling;
 pub mod socket;
 
+use std::os::fd::{AsRawFd, BorrowedFd};
+
 use rustix::io::Errno;
 
 /// Turns the C convention, -1 and `errno`, into a `Result`.
 fn checked(returned: impl Into<i64>) -> Result<i64, Errno> {
     match returned.into() {
-        -1 => Err(from_nix(nix::errno::Errno::last())),
+        -1 => Err(from_io(std::io::Error::last_os_error())),
         value => Ok(value),
     }
 }
 
+/// nix reports an errno that it does not know as 0, which becomes `EIO`.
 pub fn from_nix(error: nix::errno::Errno) -> Errno {
-    Errno::from_raw_os_error(error as i32)
+    from_io(error.into())
 }
 
 pub fn from_io(error: std::io::Error) -> Errno {
@@ -31,6 +34,19 @@ pub fn landlock_version() -> Result<i64, Errno> {
     const VERSION: libc::c_uint = 1;
     // SAFETY: with this flag, a null attribute and size 0, the kernel reads no memory.
     checked(unsafe { libc::syscall(libc::SYS_landlock_create_ruleset, 0_usize, 0_usize, VERSION) })
+}
+
+/// Whether any process has the file open for writing. `file` is this user's, and open for reading only.
+pub fn has_writers(file: BorrowedFd) -> Result<bool, Errno> {
+    // SAFETY: F_SETLEASE takes an integer.
+    let lease = |kind: libc::c_int| {
+        checked(unsafe { libc::fcntl(file.as_raw_fd(), libc::F_SETLEASE, kind) })
+    };
+    // The kernel grants a read lease only on a file that has no writer.
+    match lease(libc::F_RDLCK) {
+        Err(Errno::AGAIN) => Ok(true),
+        granted => granted.and_then(|_| lease(libc::F_UNLCK)).map(|_| false),
+    }
 }
 
 /// Keeps a static glibc from loading the host's name-service modules, which belong to another glibc.
@@ -61,4 +77,18 @@ pub fn share_one_heap() {
     unsafe {
         libc::mallopt(libc::M_ARENA_MAX, 1)
     };
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_errno_that_nix_does_not_know_is_an_error_like_any_other() {
+        const ENOTSUPP: i32 = 524;
+        assert_eq!(from_nix(nix::errno::Errno::from_raw(ENOTSUPP)), Errno::IO);
+        assert_eq!(from_nix(nix::errno::Errno::EPERM), Errno::PERM);
+        nix::errno::Errno::set_raw(ENOTSUPP);
+        assert_eq!(checked(-1).unwrap_err().raw_os_error(), ENOTSUPP);
+    }
 }

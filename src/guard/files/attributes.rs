@@ -1,7 +1,7 @@
 //! Changes to a file other than through `write`: its mode, owner, times, size and extended
 //! attributes. Landlock sees none of them but the size, and that only from ABI 3.
 
-use std::os::fd::BorrowedFd;
+use std::os::fd::{AsFd, BorrowedFd};
 use std::path::Path;
 
 use rustix::fs::{
@@ -14,7 +14,7 @@ use super::locate::{self, Follow};
 use super::{Facts, held};
 use crate::denial::Kind;
 use crate::guard::Result;
-use crate::guard::caller::{Caller, DONE, Name, Outcome};
+use crate::guard::caller::{Caller, DONE, Name, Outcome, Reply};
 use crate::pinned::path_of;
 use crate::policy::{Protected, is_within};
 
@@ -51,6 +51,7 @@ enum Effect {
     Access,
     Times,
     Harmless,
+    None,
 }
 
 fn change(
@@ -60,14 +61,13 @@ fn change(
     apply: impl FnOnce(BorrowedFd, &Facts) -> Result<()>,
 ) -> Outcome {
     let guard = caller.guard;
-    let _names = guard.files.names.read();
-    let place = match &subject {
+    let (place, _lock) = locate::shared(caller, || match &subject {
         Subject::Descriptor(..0) => return Err(Errno::BADF),
         Subject::Descriptor(descriptor) => locate::descriptor(caller, *descriptor),
         Subject::Target(name) => locate::locate(caller, name, Follow::Always),
         Subject::Link(name) => locate::locate(caller, name, Follow::BeforeSlash),
         Subject::Named(name, flags) => locate::locate_with(caller, name, *flags),
-    }?;
+    })?;
     let found = place.existing()?;
     let (facts, effect) = (&found.facts, effect(&found.facts));
     let is_own_and_nameless = !place.named && {
@@ -100,10 +100,26 @@ fn change(
             // `git init` flips its config's execute bit, to learn whether modes are kept.
             (Some(Protected::GitConfig), Effect::Mode(mode)) => mode & 0o400 != 0,
             (_, Effect::Mode(mode)) => mode & 0o500 == facts.permissions & 0o500,
-            (_, Effect::Times | Effect::Harmless) => true,
+            (_, Effect::Times | Effect::Harmless | Effect::None) => true,
         };
         judged.require(harmless, Kind::Write)?;
         judged.check_other_names(facts, Kind::Write)?;
+        let is_real_change = match effect {
+            Effect::Mode(mode) => mode & 0o7777 != facts.permissions,
+            effect => effect != Effect::None,
+        };
+        if is_real_change && guard.files.unshare.is_needed(&judged, facts) {
+            // The copy would be the caller's own, so the kernel's check on the original comes first.
+            match effect {
+                _ if effect != Effect::Content && facts.owner == guard.uid => {}
+                Effect::Mode(_) | Effect::Access => return Err(Errno::PERM),
+                _ => fs::access(path_of(found.file()), fs::Access::WRITE_OK)?,
+            }
+            return match guard.files.unshare.copy(&judged, true)? {
+                Some(copy) => apply(copy.as_fd(), facts).and(DONE),
+                None => Ok(Reply::Again),
+            };
+        }
     }
     caller.still_waiting()?;
     guard.files.hard_links.expect_change(facts, 0);
@@ -129,10 +145,11 @@ pub fn chown(caller: &Caller, subject: Subject, index: usize) -> Outcome {
     let [user, group] =
         [index, index + 1].map(|index| Some(caller.mode(index)).filter(|&id| id != u32::MAX));
     let effect = |facts: &Facts| {
-        if group.is_none_or(|group| group == facts.group) {
-            Effect::Harmless
-        } else {
-            Effect::Access
+        // Any chown clears the set-ID bits.
+        match group.is_none_or(|group| group == facts.group) {
+            true if facts.permissions & 0o6000 == 0 => Effect::None,
+            true => Effect::Harmless,
+            false => Effect::Access,
         }
     };
     change(caller, subject, effect, |file, _| {

@@ -1,6 +1,6 @@
 //! A judged call, ready to be made by the guard or, for a path granted by name, by the supervisor.
 
-use std::ffi::{OsStr, OsString};
+use std::ffi::OsStr;
 use std::os::fd::OwnedFd;
 use std::path::Path;
 
@@ -9,27 +9,27 @@ use rustix::io::Errno;
 use serde::{Deserialize, Serialize};
 
 use crate::guard::Result;
-use crate::pinned::open_canonical;
+use crate::pinned::{CanonicalPath, open_canonical};
 
-/// Its paths are canonical. A symlink that has appeared in one since makes the call fail.
+/// A symlink that has appeared in one of its paths makes the call fail.
 #[derive(Serialize, Deserialize)]
 pub enum Change {
     Open {
-        path: OsString,
+        path: CanonicalPath,
         flags: u32,
         mode: u32,
     },
     MakeDir {
-        path: OsString,
+        path: CanonicalPath,
         mode: u32,
     },
     Remove {
-        path: OsString,
+        path: CanonicalPath,
         is_dir: bool,
     },
     Rename {
-        from: OsString,
-        to: OsString,
+        from: CanonicalPath,
+        to: CanonicalPath,
         flags: u32,
     },
 }
@@ -38,15 +38,14 @@ impl Change {
     pub fn apply(&self) -> Result<Option<OwnedFd>> {
         match self {
             Self::Open { path, flags, mode } => {
-                return open_canonical(path.as_ref(), OFlags::from_bits_retain(*flags), *mode)
-                    .map(Some);
+                return open_canonical(path, OFlags::from_bits_retain(*flags), *mode).map(Some);
             }
             Self::MakeDir { path, mode } => {
-                let (parent, name) = open_parent(path.as_ref())?;
+                let (parent, name) = open_parent(path)?;
                 fs::mkdirat(parent, name, Mode::from_raw_mode(*mode))?;
             }
             Self::Remove { path, is_dir } => {
-                let (parent, name) = open_parent(path.as_ref())?;
+                let (parent, name) = open_parent(path)?;
                 fs::unlinkat(
                     parent,
                     name,
@@ -58,8 +57,8 @@ impl Change {
                 )?;
             }
             Self::Rename { from, to, flags } => {
-                let (from_parent, from) = open_parent(from.as_ref())?;
-                let (to_parent, to) = open_parent(to.as_ref())?;
+                let (from_parent, from) = open_parent(from)?;
+                let (to_parent, to) = open_parent(to)?;
                 fs::renameat_with(
                     from_parent,
                     from,

@@ -6,7 +6,8 @@ use rustix::fs::{self, FileType, Mode};
 use rustix::io::Errno;
 
 use super::judge::{Judged, judge, judge_as};
-use super::locate::{Ending, Follow, Place, locate};
+use super::locate::{self, Ending, Follow, Place, locate};
+use super::names::Paths;
 use super::{Change, open_parent, ownership};
 use crate::denial::Kind;
 use crate::guard::Result;
@@ -34,8 +35,7 @@ pub fn judge_new<'a>(caller: &'a Caller, place: &'a Place) -> Result<Judged<'a>>
 }
 
 pub fn make_dir(caller: &Caller, name: Name, mode: u32) -> Outcome {
-    let _names = caller.guard.files.names.read();
-    let place = locate_new(caller, &name, true)?;
+    let (place, _lock) = locate::shared(caller, || locate_new(caller, &name, true))?;
     let judged = judge_as(caller, &place, true);
     judged.may_create()?;
     judged.require(
@@ -44,7 +44,7 @@ pub fn make_dir(caller: &Caller, name: Name, mode: u32) -> Outcome {
     )?;
     judged.creating_with_mode(mode & 0o7777, |mode| {
         judged.apply(Change::MakeDir {
-            path: place.os_string(),
+            path: place.canonical()?,
             mode,
         })
     })?;
@@ -59,8 +59,7 @@ pub fn make_node(caller: &Caller, name: Name, mode: u32) -> Outcome {
         libc::S_IFCHR | libc::S_IFBLK | libc::S_IFDIR => return Err(Errno::PERM),
         _ => return Err(Errno::INVAL),
     };
-    let _names = caller.guard.files.names.read();
-    let place = locate_new(caller, &name, false)?;
+    let (place, _lock) = locate::shared(caller, || locate_new(caller, &name, false))?;
     judge_new(caller, &place)?.creating_with_mode(mode & 0o7777, |mode| {
         let (parent, name) = open_parent(&place.path)?;
         fs::mknodat(parent, name, kind, Mode::from_raw_mode(mode), 0)
@@ -72,8 +71,7 @@ pub fn symlink(caller: &Caller, target: Vec<u8>, name: Name) -> Outcome {
     if target.is_empty() {
         return Err(Errno::NOENT);
     }
-    let _names = caller.guard.files.names.write();
-    let place = locate_new(caller, &name, false)?;
+    let (place, _lock) = locate::exclusive(caller, || locate_new(caller, &name, false))?;
     let judged = judge_new(caller, &place)?;
     // `git init` tries this to learn whether symlinks work. It leads no further than to a sibling.
     let is_probe_name = |name: &OsStr| name.len() == 7 && name.as_encoded_bytes()[0] == b't';
@@ -111,14 +109,13 @@ pub fn remove(caller: &Caller, name: Name, flags: i32) -> Outcome {
         _ => return Err(Errno::INVAL),
     };
     let guard = caller.guard;
-    let mut _names = (Some(guard.files.names.read()), None);
-    let mut place = locate(caller, &name, Follow::Never)?;
-    if guard.policy.top_entry(&place.path).is_some() {
-        // Whose a file in shared space is depends on its name, which another call may be judging.
-        _names.0 = None;
-        _names.1 = Some(guard.files.names.write());
-        place = locate(caller, &name, Follow::Never)?;
-    }
+    // Ownership in /tmp is recorded by name, so no other call may be judging a name that goes.
+    let paths = |place: &Place| {
+        let is_in_shared_folder = guard.policy.top_entry(&place.path).is_some();
+        Paths::new(&[&place.path], is_in_shared_folder)
+    };
+    let find = || locate(caller, &name, Follow::Never);
+    let (place, _lock) = guard.files.names.lock(find, paths)?;
     let facts = place.existing()?.facts;
     match (is_dir, facts.is_dir(), place.ending) {
         (false, true, _) => return Err(Errno::ISDIR),
@@ -135,7 +132,7 @@ pub fn remove(caller: &Caller, name: Name, flags: i32) -> Outcome {
         Some(Protected::Parent) if !is_dir => return Err(judged.refuse(Kind::Write)),
         Some(_) if !is_dir => guard.supervisor.ask(
             Request::RemoveProtected {
-                path: place.os_string(),
+                path: place.canonical()?,
                 program: caller.program(),
             },
             None,
@@ -143,12 +140,13 @@ pub fn remove(caller: &Caller, name: Name, flags: i32) -> Outcome {
         _ => {
             guard.files.hard_links.expect_change(&facts, 0);
             judged.apply(Change::Remove {
-                path: place.os_string(),
+                path: place.canonical()?,
                 is_dir,
             })?
         }
     };
     guard.files.hard_links.note_removal(&facts);
+    guard.files.unshare.note_names(&facts, -1);
     ownership::release(guard, &judged);
     DONE
 }

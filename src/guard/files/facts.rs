@@ -29,6 +29,7 @@ pub struct Facts {
     pub links: u32,
     pub size: u64,
     pub changed: Time,
+    pub modified: Time,
     /// For a device node, the device that it stands for.
     pub represents: u64,
 }
@@ -65,6 +66,7 @@ impl Facts {
             links: stat.stx_nlink,
             size: stat.stx_size,
             changed: time(stat.stx_ctime),
+            modified: time(stat.stx_mtime),
             represents: fs::makedev(stat.stx_rdev_major, stat.stx_rdev_minor),
         })
     }

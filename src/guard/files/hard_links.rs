@@ -4,18 +4,18 @@
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
-use nix::time::ClockId;
-use parking_lot::Mutex;
+use parking_lot::{Mutex, RwLock, RwLockReadGuard};
 use rustc_hash::FxHashMap;
 use rustix::io::Errno;
 
 use super::facts::Time;
+use super::file_clock::FileClocks;
 use super::judge::is_restricted;
 use super::{Facts, Identity};
 use crate::denial::{Cause, Kind};
 use crate::guard::{Guard, Result};
 use crate::policy::Reach;
-use crate::sys::{from_io, from_nix};
+use crate::sys::from_io;
 
 /// Packages link their own files together. A secret does not get a name there by accident.
 const INSTALLED: [&str; 7] = ["/usr", "/bin", "/sbin", "/lib", "/lib64", "/opt", "/nix"];
@@ -24,12 +24,19 @@ const OUTSIDE_LIMIT: usize = 100_000;
 const CLEARED_LIMIT: usize = 1 << 18;
 
 #[derive(Default)]
-pub struct HardLinks(Mutex<Knowledge>);
+pub struct HardLinks {
+    known: Mutex<Knowledge>,
+    /// Held for writing by a search, which a folder that moves meanwhile would escape.
+    searching: RwLock<()>,
+}
 
 #[derive(Default)]
 struct Knowledge {
     /// When the last search began. A new name moves a file's change time past this.
-    searched: Time,
+    searched: FileClocks,
+    has_searched: bool,
+    /// The change times that files had just before a search, which so covered them.
+    covered: FxHashMap<Identity, Time>,
     restricted: FxHashMap<Identity, Vec<PathBuf>>,
     /// The link counts of files whose change time the sandbox itself has moved.
     cleared: FxHashMap<Identity, u32>,
@@ -39,11 +46,19 @@ struct Knowledge {
 
 impl Knowledge {
     fn is_current_for(&self, facts: &Facts) -> bool {
-        facts.changed < self.searched
-            || self
-                .cleared
-                .get(&facts.identity)
-                .is_some_and(|&links| facts.links <= links)
+        self.searched.is_after(facts, facts.changed)
+            || self.covered.get(&facts.identity) == Some(&facts.changed)
+            || (self.cleared.get(&facts.identity)).is_some_and(|&links| facts.links <= links)
+    }
+
+    /// Whether a file of a package store had this name and content before the last search, so that
+    /// the sandbox could read it then. An install elsewhere keeps adding names to such files.
+    fn was_readable(&self, path: &Path, facts: &Facts) -> bool {
+        let is_older = |facts: &Facts| self.searched.is_after(facts, facts.modified);
+        let is_old_folder = |folder| {
+            Facts::at(folder).is_ok_and(|facts| self.searched.is_after(&facts, facts.changed))
+        };
+        facts.links > 2 && is_older(facts) && path.parent().is_some_and(is_old_folder)
     }
 }
 
@@ -64,9 +79,10 @@ impl HardLinks {
         {
             return Ok(None);
         }
-        let mut known = self.0.lock();
-        if !known.is_current_for(facts) || known.unsearchable.is_some() {
-            search(guard, &mut known)?;
+        let mut known = self.known.lock();
+        let is_current = known.is_current_for(facts) || known.was_readable(path, facts);
+        if !is_current || known.unsearchable.is_some() {
+            self.search(guard, &mut known, Some((path, facts)))?;
         }
         if let Some(folder) = &known.unsearchable {
             let folder = crate::text::shell_word(&folder.to_string_lossy()).into_owned();
@@ -88,17 +104,52 @@ impl HardLinks {
 
     /// Has the restricted files on record before a folder leaves the places that are searched.
     pub fn remember_all(&self, guard: &Guard) -> Result<()> {
-        let mut known = self.0.lock();
-        if known.searched == Time::default() || known.unsearchable.is_some() {
-            search(guard, &mut known)?;
+        let mut known = self.known.lock();
+        if !known.has_searched || known.unsearchable.is_some() {
+            self.search(guard, &mut known, None)?;
         }
+        Ok(())
+    }
+
+    /// To hold while a folder is renamed.
+    pub fn pause_searches(&self) -> RwLockReadGuard<'_, ()> {
+        self.searching.read()
+    }
+
+    /// Finds the restricted files that have several names. `asked` is the file that it is done for.
+    fn search(
+        &self,
+        guard: &Guard,
+        known: &mut Knowledge,
+        asked: Option<(&Path, &Facts)>,
+    ) -> Result<()> {
+        let _searching = self.searching.write();
+        let mut began = known.searched.clone();
+        if let Some((path, facts)) = asked {
+            let folders = [guard.run_dir.as_path(), &guard.policy.workspace];
+            began.read(facts, folders.into_iter().chain(path.parent()));
+        }
+        known.unsearchable = None;
+        for root in guard.policy.restricted_roots() {
+            // Where the sandbox can write, it could push a name past any limit.
+            let limit = match guard.policy.standing(&root, true).reach {
+                Reach::Write => usize::MAX,
+                _ => OUTSIDE_LIMIT,
+            };
+            search_below(guard, known, root, limit)?;
+        }
+        (known.searched, known.has_searched) = (began, true);
+        if known.covered.len() >= CLEARED_LIMIT {
+            known.covered.clear();
+        }
+        (known.covered).extend(asked.map(|(_, facts)| (facts.identity, facts.changed)));
         Ok(())
     }
 
     /// Forgets a file that has just lost all but one of its names.
     pub fn note_removal(&self, before: &Facts) {
         if before.is_file() && before.links == 2 {
-            self.0.lock().cleared.remove(&before.identity);
+            self.known.lock().cleared.remove(&before.identity);
         }
     }
 
@@ -107,7 +158,7 @@ impl HardLinks {
         if !facts.is_file() || facts.links + new_links < 2 {
             return;
         }
-        let mut known = self.0.lock();
+        let mut known = self.known.lock();
         if !facts.has_other_names() || known.is_current_for(facts) {
             if known.cleared.len() >= CLEARED_LIMIT {
                 known.cleared.clear();
@@ -117,23 +168,6 @@ impl HardLinks {
                 .insert(facts.identity, facts.links + new_links);
         }
     }
-}
-
-fn search(guard: &Guard, known: &mut Knowledge) -> Result<()> {
-    // The clock that file times come from.
-    let began = ClockId::CLOCK_REALTIME_COARSE.now().map_err(from_nix)?;
-    known.unsearchable = None;
-    for root in guard.policy.restricted_roots() {
-        // Where the sandbox can write, it could push a name past any limit.
-        let limit = if guard.policy.standing(&root, true).reach == Reach::Write {
-            usize::MAX
-        } else {
-            OUTSIDE_LIMIT
-        };
-        search_below(guard, known, root, limit)?;
-    }
-    known.searched = (began.tv_sec(), began.tv_nsec());
-    Ok(())
 }
 
 fn search_below(

@@ -12,6 +12,7 @@ use crate::denial::{Cause, Kind};
 use crate::guard::Result;
 use crate::guard::caller::Caller;
 use crate::guard::channel::Request;
+use crate::pinned::CanonicalPath;
 use crate::policy::{Protected, Reach, Standing, is_within};
 
 /// A place with its standing, in which the reach is never `Temp` or `Own`: those are settled.
@@ -120,8 +121,7 @@ impl Judged<'_> {
             self.standing.reach == Reach::Write && !self.standing.frozen,
             Kind::Write,
         )?;
-        self.pin_repository();
-        Ok(())
+        self.pin_repository()
     }
 
     /// A deleted file's folder may have been moved since, so its former name proves nothing.
@@ -227,18 +227,20 @@ impl Judged<'_> {
         umask.under(mask, || self.creating(|| create(mode)))
     }
 
-    /// The history that protected files are compared with must be read before it can be changed.
-    fn pin_repository(&self) {
-        let guard = self.caller.guard;
-        let pinned = &guard.files.repository_pinned.0;
-        if !pinned.is_completed()
-            && let Some(repository) = &guard.policy.repository
-            && [&repository.git_dir, &repository.common_dir]
-                .iter()
-                .any(|folder| is_within(&self.place.path, folder))
-        {
-            // Without the supervisor nothing is vetted, so a failure here opens nothing.
-            pinned.call_once(|| drop(guard.supervisor.ask(Request::PinRepository, None)));
+    /// The supervisor must record a repository's history before the sandbox can change it.
+    fn pin_repository(&self) -> Result<()> {
+        let (guard, path) = (self.caller.guard, &self.place.path);
+        let own = guard.policy.repository.as_ref().map(|own| &*own.common_dir);
+        let outermost = || path.ancestors().filter(|at| at.ends_with(".git")).last();
+        let Some(git_dir) = own.filter(|own| is_within(path, own)).or_else(outermost) else {
+            return Ok(());
+        };
+        let pinned = &guard.files.pinned_repositories;
+        if !pinned.lock().contains(git_dir) {
+            let request = Request::PinRepository(CanonicalPath::new(git_dir)?);
+            guard.supervisor.ask(request, None)?;
+            pinned.lock().insert(git_dir.to_owned());
         }
+        Ok(())
     }
 }

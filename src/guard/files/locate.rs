@@ -9,11 +9,12 @@ use rustix::fs::{self, OFlags};
 use rustix::io::Errno;
 use rustix::path::DecInt;
 
+use super::names::{Lock, Paths};
 use super::{Facts, bytes};
 use crate::guard::Result;
 use crate::guard::caller::{Caller, Name};
 use crate::guard::procfs::number;
-use crate::pinned::open_canonical;
+use crate::pinned::{CanonicalPath, open_canonical};
 use crate::policy::TEMP_ROOTS;
 
 /// The kernel's own limit.
@@ -89,8 +90,8 @@ impl Place {
         self.facts().is_some_and(Facts::is_dir)
     }
 
-    pub fn os_string(&self) -> OsString {
-        self.path.clone().into_os_string()
+    pub fn canonical(&self) -> Result<CanonicalPath> {
+        CanonicalPath::new(&self.path)
     }
 }
 
@@ -150,14 +151,6 @@ fn below_deleted(folder: &Place, relative: &[u8]) -> Result<Vec<u8>> {
         Err(_) => return Err(Errno::NOENT),
     };
     Ok(joined.into_os_string().into_vec())
-}
-
-/// Whether an absolute path has no `.`, `..` or empty component, so that only a symlink could
-/// keep it from being canonical.
-pub fn is_plain(path: &[u8]) -> bool {
-    path[1..]
-        .split(|&byte| byte == b'/')
-        .all(|part| !matches!(part, b"" | b"." | b".."))
 }
 
 pub fn locate(caller: &Caller, name: &Name, follow: Follow) -> Result<Place> {
@@ -430,4 +423,20 @@ fn bad_descriptor(error: Errno) -> Errno {
     } else {
         error
     }
+}
+
+/// Runs `find`, and locks the path that it finds against renames.
+pub fn shared<'g>(
+    caller: &Caller<'g>,
+    find: impl Fn() -> Result<Place>,
+) -> Result<(Place, Lock<'g>)> {
+    (caller.guard.files.names).lock(find, |place| Paths::shared(&place.path))
+}
+
+/// Runs `find`, and locks the path that it finds against every other call.
+pub fn exclusive<'g>(
+    caller: &Caller<'g>,
+    find: impl Fn() -> Result<Place>,
+) -> Result<(Place, Lock<'g>)> {
+    (caller.guard.files.names).lock(find, |place| Paths::exclusive(&[&place.path]))
 }

@@ -7,21 +7,24 @@ mod company;
 pub mod entries;
 mod facts;
 mod fifo;
+mod file_clock;
 mod hard_links;
 pub mod held;
 pub mod judge;
 pub mod locate;
 pub mod moves;
+pub mod names;
 pub mod open;
 mod ownership;
 mod special;
 pub mod staging;
 mod umask;
+mod unshare;
 
-use std::path::Path;
-use std::sync::Once;
+use std::path::{Path, PathBuf};
 
-use parking_lot::RwLock;
+use parking_lot::Mutex;
+use rustc_hash::FxHashSet;
 
 pub use change::{Change, open_parent};
 pub use company::Company;
@@ -29,23 +32,14 @@ pub use facts::{Facts, Identity};
 
 #[derive(Default)]
 pub struct Files {
-    /// Held for writing by the calls that give a file another name, and for reading by the rest,
-    /// so that a name means the same when it is judged and when it is used.
-    pub names: RwLock<()>,
+    pub names: names::Names,
     pub staging: staging::Staging,
     made: ownership::Made,
     hard_links: hard_links::HardLinks,
     terminals: special::Terminals,
     umask: umask::Umask,
-    repository_pinned: PinOnce,
-}
-
-struct PinOnce(Once);
-
-impl Default for PinOnce {
-    fn default() -> Self {
-        Self(Once::new())
-    }
+    unshare: unshare::Unshare,
+    pinned_repositories: Mutex<FxHashSet<PathBuf>>,
 }
 
 pub fn bytes(path: &Path) -> &[u8] {

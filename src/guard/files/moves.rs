@@ -11,6 +11,7 @@ use rustix::io::Errno;
 use super::entries::{check_symlink, locate_new};
 use super::judge::{Judged, is_restricted, judge, judge_as};
 use super::locate::{Ending, Follow, Found, Place, locate, locate_with, require_parent};
+use super::names::Paths;
 use super::{Change, open_parent, ownership};
 use crate::denial::Kind;
 use crate::guard::caller::{Caller, DONE, Name, Outcome};
@@ -25,8 +26,8 @@ pub fn rename(caller: &Caller, from: Name, to: Name, flags: u32) -> Outcome {
         return Err(Errno::INVAL);
     }
     let guard = caller.guard;
-    let _names = guard.files.names.write();
-    let (from, to) = locate_both(caller, &from, &to, flags)?;
+    let find = || locate_both(caller, &from, &to, flags);
+    let ((from, to), _lock) = guard.files.names.lock(find, both_paths)?;
     let moved = from.existing()?;
     // Where the two names mean different things for a folder, it matters what is really moved.
     let is_sensitive = !guard.policy.alike_below(&from.path, &to.path);
@@ -46,7 +47,7 @@ pub fn rename(caller: &Caller, from: Name, to: Name, flags: u32) -> Outcome {
             flags == libc::RENAME_NOREPLACE,
         )?;
         source.apply(Change::Remove {
-            path: from.os_string(),
+            path: from.canonical()?,
             is_dir: false,
         })?;
         ownership::release(guard, &source);
@@ -59,8 +60,8 @@ pub fn rename(caller: &Caller, from: Name, to: Name, flags: u32) -> Outcome {
         flags
     };
     let change = Change::Rename {
-        from: from.os_string(),
-        to: to.os_string(),
+        from: from.canonical()?,
+        to: to.canonical()?,
         flags: guarded_flags,
     };
     let through = if source.standing.brokered {
@@ -76,23 +77,33 @@ pub fn rename(caller: &Caller, from: Name, to: Name, flags: u32) -> Outcome {
         let (_, swapped) = judge_move(caller, &to, &from)?;
         // Neither entry keeps its place, so a claim could not follow both.
         swapped.require(!source.claimable && !target.claimable, Kind::Write)?;
+        let _no_search = guard.files.hard_links.pause_searches();
         return through.apply(change).and(DONE);
     }
     guard.files.hard_links.expect_change(&moved.facts, 0);
+    let no_search = (moved.facts.is_dir()).then(|| guard.files.hard_links.pause_searches());
     target.creating(|| match is_contested {
         true => move_by_link(caller, &from, moved, &to),
         false => through.apply(change).map(drop),
     })?;
+    drop(no_search);
     if to
         .facts()
         .is_none_or(|replaced| replaced.identity != moved.facts.identity)
     {
+        if let Some(replaced) = to.facts() {
+            guard.files.unshare.note_names(replaced, -1);
+        }
         ownership::release(guard, &target);
         if !target.claimable {
             ownership::release(guard, &source);
         }
     }
     DONE
+}
+
+fn both_paths((from, to): &(Place, Place)) -> Paths {
+    Paths::exclusive(&[&from.path, &to.path])
 }
 
 /// Whether a move brings something in from a place, such as a cache, that every project's sandbox can write.
@@ -279,7 +290,7 @@ fn replace_protected(
     source.check_other_names(&content.facts, Kind::Read)?;
     let file = if source.standing.brokered {
         let open = Change::Open {
-            path: source.place.os_string(),
+            path: source.place.canonical()?,
             flags: OFlags::NONBLOCK.bits(),
             mode: 0,
         };
@@ -288,7 +299,7 @@ fn replace_protected(
         caller.guard.proc.reopen(content.file(), OFlags::RDONLY)?
     };
     let request = Request::Replace {
-        path: target.place.os_string(),
+        path: target.place.canonical()?,
         only_if_absent,
         program: caller.program(),
     };
@@ -304,15 +315,19 @@ pub fn link(caller: &Caller, from: Name, to: Name, flags: i32) -> Outcome {
         return Err(Errno::INVAL);
     }
     let guard = caller.guard;
-    let _names = guard.files.names.write();
+
     let follow = if flags & libc::AT_SYMLINK_FOLLOW == 0 {
         libc::AT_SYMLINK_NOFOLLOW
     } else {
         0
     };
-    let from = locate_with(caller, &from, follow | flags & libc::AT_EMPTY_PATH)?;
+    let find = || {
+        let from = locate_with(caller, &from, follow | flags & libc::AT_EMPTY_PATH)?;
+        from.existing()?;
+        Ok((from, locate_new(caller, &to, false)?))
+    };
+    let ((from, to), _lock) = guard.files.names.lock(find, both_paths)?;
     let linked = from.existing()?;
-    let to = locate_new(caller, &to, false)?;
     if linked.facts.is_dir() {
         return Err(open_parent(&to.path).err().unwrap_or(Errno::PERM));
     }
@@ -342,5 +357,6 @@ pub fn link(caller: &Caller, from: Name, to: Name, flags: i32) -> Outcome {
         link_pinned(linked, &parent, name)
     })?;
     guard.files.hard_links.expect_change(&linked.facts, 1);
+    guard.files.unshare.note_names(&linked.facts, 1);
     DONE
 }

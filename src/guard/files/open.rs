@@ -10,11 +10,12 @@ use rustix::io::Errno;
 
 use super::judge::{Judged, is_restricted, judge, judge_as, judge_unrestricted};
 use super::locate::{self, Ending, Follow, Found, Place};
+use super::names::Paths;
 use super::{Change, Facts, fifo, held, special, staging};
 use crate::denial::Kind;
-use crate::guard::Result;
 use crate::guard::caller::{Caller, Name, Outcome, Reply};
-use crate::pinned::open_canonical;
+use crate::guard::{Result, memory_file};
+use crate::pinned::{CanonicalPath, is_plain, open_canonical, path_of};
 use crate::policy::Reach;
 
 /// open(2) ignores other bits, `O_ASYNC` among them; openat2(2) would refuse them.
@@ -31,9 +32,6 @@ const KNOWN_FLAGS: i32 = libc::O_ACCMODE
     | libc::O_NOATIME
     | libc::O_CLOEXEC
     | libc::O_TMPFILE;
-
-/// How often to start again when someone else creates the file first.
-const ATTEMPTS: usize = 16;
 
 #[derive(Clone, Copy)]
 pub struct Opening {
@@ -87,11 +85,15 @@ pub fn open(caller: &Caller, name: Name, flags: i32, mode: u32) -> Outcome {
     if opening.flags.contains(OFlags::CREATE | OFlags::DIRECTORY) {
         return Err(Errno::INVAL);
     }
-    let _names = caller.guard.files.names.read();
-    let path = locate::absolute(caller, &name)?;
+    let names = &caller.guard.files.names;
+    let (path, lock) = names.lock(
+        || locate::absolute(caller, &name),
+        |path| Paths::shared(Path::new(OsStr::from_bytes(path))),
+    )?;
     if let Some(reply) = open_plain(caller, &path, opening)? {
         return Ok(reply);
     }
+    drop(lock);
     if opening.creates() && path.ends_with(b"/") && !path.ends_with(b"./") {
         return locate::require_parent(caller, &name).and(Err(Errno::ISDIR));
     }
@@ -101,17 +103,12 @@ pub fn open(caller: &Caller, name: Name, flags: i32, mode: u32) -> Outcome {
     } else {
         Follow::Always
     };
-    for _ in 0..ATTEMPTS {
-        match open_place(
-            caller,
-            &locate::resolve(caller, path.clone(), follow)?,
-            opening,
-        ) {
-            Err(Errno::EXIST) if !opening.must_create() => {}
-            outcome => return outcome,
-        }
+    let (place, _lock) = locate::shared(caller, || locate::locate(caller, &name, follow))?;
+    match open_place(caller, &place, opening) {
+        // Someone else has created the file first.
+        Err(Errno::EXIST) if !opening.must_create() => Ok(Reply::Again),
+        outcome => outcome,
     }
-    Err(Errno::AGAIN)
 }
 
 /// The common cases, which need no look at the path first: reading or newly creating an
@@ -122,10 +119,13 @@ fn open_plain(caller: &Caller, path: &[u8], opening: Opening) -> Result<Option<R
         [name @ .., b'/'] if !name.is_empty() && !opening.creates() => name,
         _ => path,
     };
-    if !locate::is_plain(name) || special::may_be_special(path) {
+    if !is_plain(name) || special::may_be_special(path) {
         return Ok(None);
     }
     let path = Path::new(OsStr::from_bytes(path));
+    if caller.guard.policy.substitute(path).is_some() {
+        return Ok(None);
+    }
     let outcome = if opening.must_create() {
         create_plain(caller, path, opening)
     } else if opening.writes() || opening.creates() {
@@ -226,6 +226,12 @@ fn open_existing(caller: &Caller, place: &Place, found: &Found, opening: Opening
         let flags = opening.flags.difference(OFlags::RDWR) | OFlags::WRONLY;
         return reopen(caller, found, Opening { flags, ..opening });
     }
+    if let Some(content) = caller.guard.policy.substitute(&place.path)
+        && !opening.writes()
+    {
+        let file = memory_file(content)?;
+        return opening.hand_over(caller.guard.proc.reopen(file.as_fd(), opening.flags)?);
+    }
     let judged = judge(caller, place);
     let kind = if opening.writes() {
         Kind::Write
@@ -246,6 +252,17 @@ fn open_existing(caller: &Caller, place: &Place, found: &Found, opening: Opening
             return staging::open(&judged, opening);
         }
         caller.still_waiting()?;
+        let unshare = &caller.guard.files.unshare;
+        if unshare.is_needed(&judged, &found.facts) {
+            // The copy would be the caller's own, so the kernel's check on the original comes first.
+            fs::access(path_of(found.file()), fs::Access::WRITE_OK)?;
+            return match unshare.copy(&judged, !opening.flags.contains(OFlags::TRUNC))? {
+                Some(copy) => {
+                    opening.hand_over(caller.guard.proc.reopen(copy.as_fd(), opening.flags)?)
+                }
+                None => Ok(Reply::Again),
+            };
+        }
         caller.guard.files.hard_links.expect_change(&found.facts, 0);
         if judged.standing.template {
             caller.guard.files.made.wrote_template(&found.facts);
@@ -303,7 +320,7 @@ fn create_unnamed(caller: &Caller, folder: &Place, opening: Opening) -> Outcome 
 fn open_judged(judged: &Judged, path: &Path, flags: OFlags, mode: u32) -> Result<OwnedFd> {
     judged
         .apply(Change::Open {
-            path: path.into(),
+            path: CanonicalPath::new(path)?,
             flags: flags.bits(),
             mode,
         })?

@@ -82,6 +82,11 @@ pub fn creating<T>(
 ) -> Result<T> {
     let (made, path) = (&guard.files.made, &judged.place.path);
     let shared = judged.claimable.then(|| made.shared.0.lock());
+    if judged.claimable && guard.policy.standing(path, false).reach == Reach::Own {
+        guard
+            .supervisor
+            .ask(Request::Reserve(judged.place.canonical()?), None)?;
+    }
     let created = create()?;
     if (judged.claimable || judged.standing.hidden || judged.standing.template)
         && let Ok(facts) = Facts::at(path)
@@ -91,7 +96,7 @@ pub fn creating<T>(
             guard.supervisor.tell(
                 Notice::ClaimTemp {
                     entry: facts.identity,
-                    path: path.into(),
+                    path: judged.place.canonical()?,
                 },
                 None,
             );
@@ -128,7 +133,7 @@ pub fn is_template(guard: &Guard, place: &Place) -> bool {
     let is_indexed = || {
         let content = guard.proc.reopen(found.file(), OFlags::RDONLY)?;
         guard.supervisor.ask(
-            Request::IsIndexed(place.os_string()),
+            Request::IsIndexed(place.canonical()?),
             Some(std::os::fd::AsFd::as_fd(&content)),
         )
     };

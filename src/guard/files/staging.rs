@@ -1,28 +1,30 @@
 //! Writes to a protected file. The caller gets a file in memory; once it has closed that, the
 //! supervisor vets the content and commits a copy.
 
-use std::ffi::OsString;
 use std::fs::File;
-use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
-use std::sync::OnceLock;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::os::fd::{AsFd, OwnedFd};
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::time::{Duration, Instant};
 
-use nix::sys::inotify::{AddWatchFlags, InitFlags, Inotify, WatchDescriptor};
 use parking_lot::Mutex;
 use rustix::fs::{self, Mode, OFlags};
 use rustix::io::Errno;
 
 use super::judge::Judged;
+use super::names::Paths;
 use super::open::Opening;
 use super::{Change, Facts, locate};
 use crate::denial::Kind;
 use crate::guard::caller::{Caller, Outcome, Reply};
 use crate::guard::channel::Request;
 use crate::guard::{Guard, Result, memory_file};
-use crate::pinned::path_of;
+use crate::pinned::CanonicalPath;
 use crate::policy::Protected;
-use crate::sys::{from_io, from_nix};
+use crate::sys::{self, from_io};
 
+/// How often open drafts are looked at: soon after the open, and less often as it lasts.
+const SHORTEST_PAUSE: Duration = Duration::from_millis(1);
+const LONGEST_PAUSE: Duration = Duration::from_millis(100);
 /// How many may be open at once.
 const LIMIT: usize = 256;
 /// The number under which git gets a file that it checks out, so that the filter can trap
@@ -31,16 +33,22 @@ pub const CHECKOUT_DESCRIPTOR: i32 = 1023;
 
 #[derive(Default)]
 pub struct Staging {
-    closes: OnceLock<Inotify>,
     drafts: Mutex<Vec<Draft>>,
-    any: AtomicBool,
+    /// The drafts that are open or being committed.
+    unfinished: AtomicUsize,
+    /// Held while drafts are committed, so that a later call finds their content.
+    committing: Mutex<()>,
 }
 
 struct Draft {
-    watch: WatchDescriptor,
+    /// Open for reading only, so that it does not count as a writer.
     content: OwnedFd,
-    path: OsString,
+    path: CanonicalPath,
+    process: i32,
     program: String,
+    /// Whether its check may search git's history, which takes long.
+    is_slow: bool,
+    opened: Instant,
 }
 
 pub fn open(judged: &Judged, opening: Opening) -> Outcome {
@@ -63,44 +71,11 @@ pub fn open(judged: &Judged, opening: Opening) -> Outcome {
         Kind::Write,
     )?;
 
-    let mut content = File::from(memory_file(&[])?);
-    let path = judged.place.os_string();
-    if judged.place.found.is_none() {
-        super::open_parent(&judged.place.path)?;
-    } else if !opening.flags.contains(OFlags::TRUNC) {
-        let current = judged.apply(Change::Open {
-            path: path.clone(),
-            flags: OFlags::NONBLOCK.bits(),
-            mode: 0,
-        })?;
-        std::io::copy(&mut File::from(current.ok_or(Errno::NFILE)?), &mut content)
-            .map_err(from_io)?;
-    }
-    let file = guard
-        .proc
-        .reopen(content.as_fd(), opening.flags.difference(OFlags::EXCL))?;
-    let mode = Mode::from_raw_mode(opening.mode & !caller.umask()?);
-
-    let staging = &guard.files.staging;
-    let mut drafts = staging.drafts.lock();
-    if drafts.len() >= LIMIT {
-        return Err(Errno::NFILE);
-    }
-    let watch = staging
-        .watcher()?
-        .add_watch(&path_of(&content), AddWatchFlags::IN_CLOSE_WRITE)
-        .map_err(from_nix)?;
-    // Not earlier, because a watch needs the right to read.
-    fs::fchmod(&content, mode)?;
-    drafts.push(Draft {
-        watch,
-        content: content.into(),
-        path,
-        program,
-    });
-    staging.any.store(true, Ordering::Release);
-    guard.wake();
-    drop(drafts);
+    let path = judged.place.canonical()?;
+    let file = begin(judged, opening, path.clone(), program).inspect_err(|_| {
+        // git has removed the old file by now. The writer gets the first error.
+        let _ = guard.supervisor.ask(Request::Restore(path), None);
+    })?;
     if opening.flags.contains(OFlags::EXCL)
         && locate::descriptor(caller, CHECKOUT_DESCRIPTOR).is_err()
     {
@@ -116,11 +91,57 @@ pub fn open(judged: &Judged, opening: Opening) -> Outcome {
     opening.hand_over(file)
 }
 
+/// Records a new draft of `path`, and returns the writer's descriptor for it.
+fn begin(
+    judged: &Judged,
+    opening: Opening,
+    path: CanonicalPath,
+    program: String,
+) -> Result<OwnedFd> {
+    let (caller, guard) = (judged.caller, judged.caller.guard);
+    let mut content = File::from(memory_file(&[])?);
+    if judged.place.found.is_none() {
+        super::open_parent(&path)?;
+    } else if !opening.flags.contains(OFlags::TRUNC) {
+        let current = judged.apply(Change::Open {
+            path: path.clone(),
+            flags: OFlags::NONBLOCK.bits(),
+            mode: 0,
+        })?;
+        std::io::copy(&mut File::from(current.ok_or(Errno::NFILE)?), &mut content)
+            .map_err(from_io)?;
+    }
+    let reopen = |flags| guard.proc.reopen(content.as_fd(), flags);
+    let file = reopen(opening.flags.difference(OFlags::EXCL))?;
+    let draft = Draft {
+        content: reopen(OFlags::RDONLY)?,
+        path,
+        process: caller.process()?,
+        program,
+        is_slow: matches!(
+            judged.standing.protected,
+            Some(Protected::Tracked | Protected::Settings)
+        ),
+        opened: Instant::now(),
+    };
+    fs::fchmod(
+        content,
+        Mode::from_raw_mode(opening.mode & !caller.umask()?),
+    )?;
+
+    let staging = &guard.files.staging;
+    let mut drafts = staging.drafts.lock();
+    (drafts.len() < LIMIT).ok_or(Errno::NFILE)?;
+    drafts.push(draft);
+    staging.unfinished.fetch_add(1, Ordering::Release);
+    guard.wake();
+    Ok(file)
+}
+
 /// git puts the `fstat` of a file that it has written in its index. A draft's would make the committed
 /// copy look modified, which stops a rebase. So this commits it and fails, and git then asks by name.
 pub fn stat(caller: &Caller) -> Outcome {
     let (guard, staging) = (caller.guard, &caller.guard.files.staging);
-    let _names = guard.files.names.write();
     let asked = locate::descriptor(caller, CHECKOUT_DESCRIPTOR)
         .ok()
         .and_then(|place| Some(place.facts()?.identity));
@@ -137,56 +158,47 @@ pub fn stat(caller: &Caller) -> Outcome {
 }
 
 impl Staging {
-    /// Becomes readable when a draft is closed.
-    pub fn closes(&self) -> Option<BorrowedFd<'_>> {
-        self.closes.get().map(AsFd::as_fd)
+    /// How long until the open drafts should be looked at again.
+    pub fn pause(&self) -> Option<Duration> {
+        let age = self.drafts.lock().last()?.opened.elapsed();
+        Some((age / 4).clamp(SHORTEST_PAUSE, LONGEST_PAUSE))
     }
 
-    /// Commits the drafts that have been closed. It runs before every other trapped call, so that
-    /// a program finds what it has just written.
-    pub fn commit_closed(&self, guard: &Guard) {
-        let Some(closes) = self
-            .closes
-            .get()
-            .filter(|_| self.any.load(Ordering::Acquire))
-        else {
+    /// Commits the drafts that have been closed. It runs before every trapped call, so that a
+    /// program finds what it has just written. A slow draft is left to its own writer's next call.
+    pub fn commit_closed(&self, guard: &Guard, caller: Option<&Caller>) {
+        if self.unfinished.load(Ordering::Acquire) == 0 {
             return;
-        };
-        guard.await_handovers();
-        let _names = guard.files.names.write();
-        let mut drafts = self.drafts.lock();
-        while let Ok(events) = closes.read_events() {
-            for draft in drafts.extract_if(.., |draft| {
-                events.iter().any(|event| event.wd == draft.watch)
-            }) {
-                // The supervisor records a refusal. There is no caller left to tell.
-                let _ = self.commit(guard, draft);
-            }
         }
-        self.any.store(!drafts.is_empty(), Ordering::Release);
+        guard.await_handovers();
+        let process = caller.and_then(|caller| caller.process().ok());
+        let take = |is_slow: bool| -> Vec<_> {
+            let is_due = |draft: &mut Draft| {
+                let is_orphan = || guard.proc.lineage(draft.process).is_err();
+                draft.is_slow == is_slow
+                    && (!is_slow || process == Some(draft.process) || is_orphan())
+                    // Where leases are switched off, only the writer's end shows that it is done.
+                    && sys::has_writers(draft.content.as_fd()).map_or_else(|_| is_orphan(), |open| !open)
+            };
+            self.drafts.lock().extract_if(.., is_due).collect()
+        };
+        // The supervisor records a failure. There is no caller left to tell.
+        let commit = |draft| _ = self.commit(guard, draft);
+        let turn = self.committing.lock();
+        take(false).into_iter().for_each(commit);
+        drop(turn);
+        take(true).into_iter().for_each(commit);
     }
 
     fn commit(&self, guard: &Guard, draft: Draft) -> Result<()> {
-        // The event that this causes matches no draft.
-        let _ = self.closes.get().map(|closes| closes.rm_watch(draft.watch));
+        let _lock = guard.files.names.acquire(Paths::exclusive(&[&draft.path]));
         let request = Request::Replace {
             path: draft.path,
             only_if_absent: false,
             program: draft.program,
         };
-        guard
-            .supervisor
-            .ask(request, Some(draft.content.as_fd()))
-            .map(drop)
-    }
-
-    /// The caller holds the lock on the drafts.
-    fn watcher(&self) -> Result<&Inotify> {
-        if let Some(watcher) = self.closes.get() {
-            return Ok(watcher);
-        }
-        let watcher =
-            Inotify::init(InitFlags::IN_CLOEXEC | InitFlags::IN_NONBLOCK).map_err(from_nix)?;
-        Ok(self.closes.get_or_init(|| watcher))
+        let answer = guard.supervisor.ask(request, Some(draft.content.as_fd()));
+        self.unfinished.fetch_sub(1, Ordering::Release);
+        answer.map(drop)
     }
 }

@@ -18,7 +18,7 @@ use crate::denial::{Cause, Kind};
 use crate::guard::caller::{Caller, DONE, Name, Outcome};
 use crate::guard::channel::Request;
 use crate::guard::files::entries::{judge_new, locate_new};
-use crate::guard::files::locate::{Follow, Place, locate};
+use crate::guard::files::locate::{self, Follow, Place, locate};
 use crate::guard::files::{Facts, open_parent};
 use crate::guard::waiting::later;
 use crate::guard::{Guard, Result};
@@ -54,7 +54,7 @@ fn name(path: &[u8]) -> Name {
 }
 
 pub fn bind(caller: &Caller, socket: &OwnedFd, address: &[u8]) -> Result<()> {
-    let (guard, bound) = (caller.guard, &caller.guard.network.bound);
+    let bound = &caller.guard.network.bound;
     let Address::Path(path) = parse(address) else {
         sys::socket::bind(socket.as_fd(), address)?;
         // The kernel may have picked the name.
@@ -64,14 +64,10 @@ pub fn bind(caller: &Caller, socket: &OwnedFd, address: &[u8]) -> Result<()> {
             None => Ok(()),
         };
     };
-    // Also keeps the guard's working directory to this thread.
-    let _names = guard.files.names.write();
-    let place = locate_new(caller, &name(path), false).map_err(|error| {
-        if error == Errno::EXIST {
-            Errno::ADDRINUSE
-        } else {
-            error
-        }
+    let found = locate::exclusive(caller, || locate_new(caller, &name(path), false));
+    let (place, _lock) = found.map_err(|error| match error {
+        Errno::EXIST => Errno::ADDRINUSE,
+        error => error,
     })?;
     judge_new(caller, &place)?.creating_with_mode(0, |_| bind_path(socket, path, &place))?;
     let file = open_canonical(&place.path, OFlags::PATH | OFlags::NOFOLLOW, 0)?;
@@ -125,6 +121,9 @@ fn bind_path(socket: &OwnedFd, given: &[u8], place: &Place) -> Result<()> {
             let (parent, file_name) = open_parent(&place.path)?;
             (parent, file_name.as_bytes())
         };
+    // The guard's threads share one working directory.
+    static WORKING_DIRECTORY: parking_lot::Mutex<()> = parking_lot::Mutex::new(());
+    let _turn = WORKING_DIRECTORY.lock();
     rustix::process::fchdir(folder)?;
     let result = sys::socket::bind(
         socket.as_fd(),
@@ -137,10 +136,8 @@ pub fn connect(caller: &Caller, socket: OwnedFd, address: Vec<u8>) -> Outcome {
     let guard = caller.guard;
     match parse(&address) {
         Address::Path(path) => {
-            let place = {
-                let _names = guard.files.names.read();
-                locate(caller, &name(path), Follow::Always)?
-            };
+            let (place, _) =
+                locate::shared(caller, || locate(caller, &name(path), Follow::Always))?;
             let facts = place.existing()?.facts;
             if facts.kind != FileType::Socket {
                 return Err(Errno::CONNREFUSED);
@@ -152,7 +149,7 @@ pub fn connect(caller: &Caller, socket: OwnedFd, address: Vec<u8>) -> Outcome {
                 });
             }
             if place.named && guard.policy.allows_socket(&place.path) {
-                let path = place.os_string();
+                let path = place.canonical()?;
                 return finish(guard, socket, move |guard, socket| {
                     guard
                         .supervisor
@@ -163,7 +160,7 @@ pub fn connect(caller: &Caller, socket: OwnedFd, address: Vec<u8>) -> Outcome {
             // One left over from an earlier run: tools replace it once they see this error.
             if guard
                 .supervisor
-                .ask(Request::IsStaleSocket(place.os_string()), None)
+                .ask(Request::IsStaleSocket(place.canonical()?), None)
                 .is_ok()
             {
                 return Err(Errno::CONNREFUSED);

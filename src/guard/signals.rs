@@ -1,0 +1,21 @@
+//! Keeps the end of a child process from interrupting a trapped call.
+//!
+//! Until the guard has received a call, a signal interrupts it. Most such calls never fail with
+//! `EINTR` on a bare kernel, so programs do not retry: dash would take a folder for empty. With
+//! `SA_RESTART` the kernel repeats the call instead.
+
+use super::caller::{Caller, Outcome, Reply};
+
+/// rt_sigaction(2) for SIGCHLD. Adds `SA_RESTART` to a handler's flags, which follow its address.
+pub fn restart_after_child(caller: &Caller) -> Outcome {
+    let action = caller.argument(1);
+    let restart = i64::from(libc::SA_RESTART);
+    // No rule rests on this, so on any failure the kernel takes the action as it is.
+    if let Ok([handler, flags]) = caller.words(action)
+        && ![libc::SIG_DFL, libc::SIG_IGN].contains(&(handler as usize))
+        && flags & restart == 0
+    {
+        let _ = caller.write(action.wrapping_add(8), &(flags | restart).to_ne_bytes());
+    }
+    Ok(Reply::Resume)
+}
