@@ -1,6 +1,7 @@
 //! All knowledge of Claude Code: its settings, rule syntax and command line.
 
 mod bash_pattern;
+pub mod commands;
 mod decision;
 mod editor;
 pub mod flags;

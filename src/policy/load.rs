@@ -94,7 +94,10 @@ pub fn load_with_managed<'a>(
     let project_dir = settings.project_dir.to_string_lossy();
     ensure!(
         settings.project_dir == environment.cwd
-            || builder.matcher.standing(&settings.project_dir, true).reach >= Reach::Read,
+            || matches!(
+                builder.matcher.standing(&settings.project_dir, true).reach,
+                Reach::Read | Reach::Write
+            ),
         "--project-config-root names {project_dir}, which the sandbox cannot read; add --read {}",
         shell_word(&project_dir)
     );
@@ -124,6 +127,7 @@ pub fn load_with_managed<'a>(
     let rulings = judge.run()?;
     builder.keep_git_identity(user_git, run_dir);
     builder.grant_npmrc(run_dir);
+    let needs = builder.follow_setup(&settings, invocation.as_ref(), &trust, is_claude);
 
     let variables = Variables::new(
         environment,
@@ -142,7 +146,7 @@ pub fn load_with_managed<'a>(
             .chain(open_hosts_notes(&rulings))
             .chain(untrusted_note(&requests)),
     );
-    Ok(Policy {
+    let policy = Policy {
         run: run_options(environment, &layers),
         has_exemptions: !layers.any(|config| config.no_exemptions),
         hosts: network.hosts,
@@ -165,7 +169,8 @@ pub fn load_with_managed<'a>(
         repository,
         settings,
         invocation,
-    })
+    };
+    policy.check_setup(&needs, run_dir.is_some())
 }
 
 struct Inputs<'a> {
