@@ -52,7 +52,7 @@ impl ProtectedFiles {
         let files = Self {
             vetter: Vetter::of(environment, policy.clone()),
             kept: KeptRules::of(environment),
-            excludes: ExcludeFiles::read(&[]),
+            excludes: ExcludeFiles::read(&policy.git_excludes),
             removed_dir: real_path(&project_dir).join("removed-v1"),
             removed: None,
             temp_dir: None,

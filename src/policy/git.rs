@@ -66,10 +66,6 @@ struct ConfigFile<'a> {
 }
 
 impl Builder<'_> {
-    pub(super) fn follow_git_config(&mut self, own: Option<&Repository>) -> UserGit {
-        self.read_git_config(own, None).unwrap_or_default()
-    }
-
     pub(super) fn read_git_config(
         &mut self,
         own: Option<&Repository>,

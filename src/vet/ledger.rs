@@ -49,6 +49,11 @@ impl Ledger {
         files.flat_map(|(path, record)| record.earlier.iter().map(|digest| (&**path, &**digest)))
     }
 
+    /// Whether this run has seen a file there that it did not make.
+    pub fn existed(&self, path: &Path) -> bool {
+        self.files.get(path).is_some_and(|record| !record.is_new)
+    }
+
     pub fn is_new(&self, path: &Path) -> bool {
         self.files.get(path).is_some_and(|record| record.is_new)
     }

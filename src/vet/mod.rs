@@ -236,7 +236,8 @@ impl Vetter {
     ) -> Result<(), String> {
         if !self.ledger.once_held(path, candidate) && !self.is_copy_of_twin(path, candidate) {
             by_git.ok_or("only git may give it another version, from its history")?;
-            self.require_history(path, kind, candidate)?;
+            let is_new = current.is_none() && !self.ledger.existed(path);
+            self.require_history(path, kind, candidate, is_new)?;
         }
         // What appears in a new worktree or clone is no news.
         let is_news = current.is_some() || !self.places.is_in_other_checkout(path);
@@ -248,13 +249,16 @@ impl Vetter {
         path: &Path,
         kind: Protected,
         content: &[u8],
+        is_new: bool,
     ) -> Result<(), String> {
         let (history, places) = self.history();
         let failed = |error| format!("git's history cannot be searched: {error:#}");
-        if history.once_held(path, content) {
+        let was_held = history.once_held(path, content);
+        // `git stash -u` may have taken the file away in an earlier run.
+        if was_held && is_new {
             return Ok(());
         }
-        if !history.committed(places, path, content).map_err(failed)? {
+        if !was_held && !history.committed(places, path, content).map_err(failed)? {
             return Err(match history.has_inside_commits() {
                 true => {
                     "no commit had this content for it at launch, apart from any that \

@@ -85,6 +85,33 @@ fn nor_does_a_commit_from_another_worktree() {
 }
 
 #[test]
+fn nor_does_a_commit_in_a_nested_repository() {
+    each_host(|world| {
+        two_versions(world);
+        world.setup("git clone -q . nested");
+        forge(world, "cd nested; git tag t $(forge)");
+        assert_refused(world, "nested", "t");
+    });
+}
+
+#[test]
+fn stashed_settings_come_back_but_do_not_replace_newer_ones() {
+    const LOCAL: &str = ".claude/settings.local.json";
+    each_host(|world| {
+        let old = r#"{"env": {"A": "b"}}"#;
+        world.write(LOCAL, old).inside("git stash -qu").succeeds();
+        let restore = format!("git restore -s stash^3 {LOCAL}");
+        world.write(LOCAL, "{}").inside(&restore);
+        assert_eq!(world.read(LOCAL), "{}");
+        world
+            .setup("rm -r .claude")
+            .inside("git stash pop -q")
+            .succeeds();
+        assert_eq!(world.read(LOCAL), old);
+    });
+}
+
+#[test]
 fn the_users_commit_on_top_vouches_only_for_its_own_changes() {
     each_host(|world| {
         two_versions(world);

@@ -111,12 +111,16 @@ impl History {
 
     /// Whether the index, or the tip of a ref, had a file at `path` at launch.
     pub fn is_tracked(&mut self, places: &Places, path: &Path) -> Result<bool> {
-        self.ask(places, path, |mut objects, _, snapshot, relative| {
+        self.ask(places, path, |mut objects, record, snapshot, relative| {
             if snapshot.index.entries(places)?.contains_key(relative) {
                 return Ok(true);
             }
             let names: Vec<_> = relative.iter().map(|at| at.as_encoded_bytes()).collect();
-            for tip in snapshot.tips.iter().take(MAX_TRACKING_TIPS) {
+            let outside = snapshot
+                .tips
+                .iter()
+                .filter(|tip| !record.inside.contains(*tip));
+            for tip in outside.take(MAX_TRACKING_TIPS) {
                 if let Found::File(_) = objects.file_at(tip, &names)? {
                     return Ok(true);
                 }
