@@ -253,18 +253,13 @@ fn a_denied_api_key_goes_through_a_pipe_or_is_named_as_not_held() {
             .run()
             .prints_only(in_pipe)
             .never_shows("not held");
-        world
-            .client(&[])
-            .run()
-            .prints_only(in_variable)
-            .says("not held");
-        world.permbox(&["explain"]).prints("not held");
+        let interactive = || world.client(&[]).terminal().finish();
+        let explain = || world.command(&["permbox", "explain"]).terminal().finish();
+        interactive().prints(in_variable).prints("not held");
+        explain().prints("held:");
         world.onboard_client(true);
-        world.client(&[]).run().prints_only(in_pipe);
-        world
-            .permbox(&["explain"])
-            .prints("through a pipe")
-            .never_shows("not held");
+        interactive().prints(in_pipe);
+        explain().prints("pipe").never_shows("held:");
         let script = world.sandboxed(&["--profile", "claude"], "claude -p");
         script.run().prints_only(in_variable).says("not held");
 
@@ -293,6 +288,12 @@ fn the_client_logs_in_with_a_key_that_its_commands_cannot_see() {
             seen.contains("searched") && !seen.contains("key-canary"),
             "{seen}"
         );
+
+        let interactive = world.onboard_client(true).client(&["go"]);
+        let mut terminal = interactive.env("ANTHROPIC_API_KEY", "dummy").terminal();
+        terminal.wait_for("Bash");
+        assert!(!terminal.shows("not held"));
+        drop(terminal);
 
         world.settings(json!({}));
         world.client(&["-p", "go"]).args(&BYPASS).run().succeeds();
