@@ -65,12 +65,6 @@ impl ProtectedFiles {
         files
     }
 
-    pub fn pin(&mut self) {
-        if let Some(own) = self.policy.repository.clone() {
-            let _ = self.before_git_change(&own.common_dir);
-        }
-    }
-
     /// Must succeed before the sandbox's first change to `git_dir`.
     pub fn before_git_change(&mut self, git_dir: &Path) -> Result<()> {
         self.vetter.before_git_change(git_dir).map_err(|error| {

@@ -259,12 +259,20 @@ fn a_version_is_found_deep_in_a_long_history() {
         print(f"M 100644 inline {name}\ndata <<E\n{text}\nE")"#;
         world.write("../history.py", history);
         world.setup("python3 ../history.py | git fast-import --quiet; git switch -q long");
-        let started = std::time::Instant::now();
-        world.inside("git checkout -q long~59950").succeeds();
-        eprintln!("the run took {:?}", started.elapsed());
-        assert_eq!(
-            world.read(".envrc") + &world.read(".claude/commands/a.md"),
-            "0\n0\n"
-        );
+        world.setup("git tag -am old old long~59000; git rev-parse long~59950 >../deep");
+        for (target, version) in [("old", "9\n"), (world.read("../deep").trim(), "0\n")] {
+            let started = std::time::Instant::now();
+            world
+                .inside(&format!("git checkout -q {target}"))
+                .succeeds();
+            eprintln!("the run for {target} took {:?}", started.elapsed());
+            assert_eq!(world.read(".envrc"), version);
+            assert_eq!(world.read(".claude/commands/a.md"), version);
+        }
+        // One commit has this version, and it is not in the sample.
+        world.setup("git switch -q long; echo brief >.envrc; git commit -qam brief; git revert --no-edit HEAD");
+        world.setup("for n in $(seq 300); do git commit -q --allow-empty -m more; done");
+        world.inside("git restore -s HEAD~301 .envrc").succeeds();
+        assert_eq!(world.read(".envrc"), "brief\n");
     });
 }

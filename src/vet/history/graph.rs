@@ -93,6 +93,12 @@ impl<'a> Walk<'a> {
         }
     }
 
+    /// The commits that wait for their turn, each with its mark.
+    pub fn queued(&self) -> impl Iterator<Item = (&Id, &Arc<Node>, bool)> {
+        let queue = self.queue.iter();
+        queue.filter_map(|(_, is_marked, id)| Some((id, self.graph.get(id)?, *is_marked)))
+    }
+
     pub fn has_unmarked(&self) -> bool {
         !self.unmarked_in_queue.is_empty()
     }

@@ -12,13 +12,20 @@ use super::record::Record;
 
 const FIRST_BATCH: usize = 16;
 const MAX_BATCH: usize = 16_384;
+/// Most versions last for many commits. So past the newest ones, only a sample is asked at first.
+const NEWEST: usize = 256;
+const SAMPLE_EVERY: usize = 32;
+const MAX_POSTPONED: usize = 100_000;
+
+/// What git says that each root tree has under one name.
+type Entries = FxHashMap<Id, Option<Id>>;
 
 /// What one run's searches in one repository share.
 #[derive(Default)]
 pub struct Cache {
     pub graph: Graph,
-    /// For a name at the top of the tree: what git says that each root tree has there.
-    entries: FxHashMap<Vec<u8>, FxHashMap<Id, Option<Id>>>,
+    /// By the name at the top of the tree.
+    entries: FxHashMap<Vec<u8>, Entries>,
     /// The next file most likely comes from the same commit as the last.
     last_found: Option<Candidate>,
 }
@@ -70,42 +77,81 @@ impl<'a> Search<'a> {
         for tip in tips {
             self.add(&mut walk, tip, self.record.is_empty())?;
         }
-        let mut size = FIRST_BATCH;
+        cache.last_found = self.find(&mut walk, entries)?;
+        Ok(cache.last_found.is_some())
+    }
+
+    fn find(&mut self, walk: &mut Walk, entries: &mut Entries) -> Result<Option<Candidate>> {
+        // git is most likely switching to a branch or a tag, however old.
+        let tips = walk.queued().flat_map(|(_, node, is_clean)| {
+            let targets = node.parents.iter().filter(|_| node.tree.is_none());
+            targets.map(move |id| (id.clone(), is_clean))
+        });
+        for (target, is_clean) in Vec::from_iter(tips) {
+            self.add(walk, &target, is_clean)?;
+        }
+        let tips = walk
+            .queued()
+            .filter_map(|(id, node, is_clean)| self.candidate(id, node, is_clean));
+        let (mut batch, mut postponed) = (Vec::from_iter(tips), Vec::new());
+        let (mut size, mut count) = (FIRST_BATCH, 0);
         loop {
-            let mut batch = Vec::new();
-            while batch.len() < size
-                && let Some((id, node, is_clean)) = walk.pop()
-            {
+            if let Some(found) = self.find_among(std::mem::take(&mut batch), entries)? {
+                return Ok(Some(found));
+            }
+            for _ in 0..size {
+                let Some((id, node, is_clean)) = walk.pop() else {
+                    batch.append(&mut postponed);
+                    return self.find_among(batch, entries);
+                };
                 for parent in &node.parents {
-                    self.add(&mut walk, parent, is_clean)?;
+                    self.add(walk, parent, is_clean)?;
                 }
-                if node.tree.is_some() && !self.record.inside.contains(&id) {
-                    batch.push(Candidate { node, is_clean });
+                count += 1;
+                match !is_clean || count <= NEWEST || count % SAMPLE_EVERY == 0 {
+                    true => batch.extend(self.candidate(&id, &node, is_clean)),
+                    false => postponed.extend(self.candidate(&id, &node, is_clean)),
                 }
             }
-            if batch.is_empty() {
-                return Ok(false);
+            if postponed.len() >= MAX_POSTPONED {
+                batch.append(&mut postponed);
             }
+            size = (4 * size).min(MAX_BATCH);
+        }
+    }
+
+    fn candidate(&self, id: &Id, node: &Arc<Node>, is_clean: bool) -> Option<Candidate> {
+        let counts = node.tree.is_some() && !self.record.inside.contains(id);
+        counts.then(|| Candidate {
+            node: node.clone(),
+            is_clean,
+        })
+    }
+
+    fn find_among(
+        &mut self,
+        all: Vec<Candidate>,
+        entries: &mut Entries,
+    ) -> Result<Option<Candidate>> {
+        for batch in all.chunks(MAX_BATCH) {
             let trees = || batch.iter().filter_map(|at| at.node.tree.as_ref());
             let new: Vec<_> = trees().filter(|at| !entries.contains_key(*at)).collect();
-            let query = |tree: &&Id| [tree.as_bytes(), b":", first].concat();
+            let query = |tree: &&Id| [tree.as_bytes(), b":", self.names[0]].concat();
             let queries: Vec<_> = new.iter().map(query).collect();
             let answers = self.objects.reader.look_up(&queries)?.into_iter();
             let answers = answers.map(|answer| answer.map(|(id, _)| id));
             entries.extend(new.into_iter().cloned().zip(answers));
             // The oldest commit with the content is the likeliest to have introduced it.
             for (candidate, tree) in batch.iter().rev().zip(trees().rev()) {
-                let is_likely = match &entries[tree] {
-                    Some(entry) => self.leads_to_blob(entry)?,
-                    None => false,
-                };
-                if is_likely && self.vouches(candidate)? {
-                    cache.last_found = Some(candidate.clone());
-                    return Ok(true);
+                if let Some(entry) = &entries[tree]
+                    && self.leads_to_blob(entry)?
+                    && self.vouches(candidate)?
+                {
+                    return Ok(Some(candidate.clone()));
                 }
             }
-            size = (4 * size).min(MAX_BATCH);
         }
+        Ok(None)
     }
 
     fn add(&mut self, walk: &mut Walk, id: &Id, is_clean: bool) -> Result<()> {
