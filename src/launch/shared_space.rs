@@ -7,11 +7,10 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use rustc_hash::FxHashMap;
+use rustc_hash::FxHashSet;
 use rustix::io::Errno;
 
 use super::leftovers::{Kind, Leftovers};
-use super::remove::remove_tree;
 use crate::environment::Environment;
 use crate::guard::files::{Facts, Identity};
 use crate::policy::{Policy, Reach};
@@ -25,8 +24,8 @@ pub struct SharedSpace {
     policy: Arc<Policy>,
     ledger: PathBuf,
     has_claimed: bool,
-    /// Entries that no later run may find, such as shell snapshots. Links give one several names.
-    for_this_run: FxHashMap<Identity, Vec<PathBuf>>,
+    /// Entries that no later run may find, such as shell snapshots.
+    for_this_run: FxHashSet<Identity>,
     leftovers: Option<Arc<Leftovers>>,
 }
 
@@ -37,7 +36,7 @@ impl SharedSpace {
             policy,
             ledger,
             has_claimed: false,
-            for_this_run: FxHashMap::default(),
+            for_this_run: FxHashSet::default(),
             leftovers: None,
         }
     }
@@ -52,7 +51,7 @@ impl SharedSpace {
         // Whatever is there already is either recorded or somebody else's.
         match Facts::at(path) {
             Err(Errno::NOENT) => {}
-            Ok(facts) if self.for_this_run.contains_key(&facts.identity) => {}
+            Ok(facts) if self.for_this_run.contains(&facts.identity) => {}
             Ok(_) => return Err(Errno::EXIST),
             Err(error) => return Err(error),
         }
@@ -73,9 +72,7 @@ impl SharedSpace {
         if self.policy.standing(&path, false).reach == Reach::Own {
             // If this fails, the reservation stands, and the entry is removed all the same.
             let _ = self.record(&path, Kind::Entry(entry));
-            let names = self.for_this_run.entry(entry).or_default();
-            names.retain(|name| *name != path && is_at(name) == Some(entry));
-            names.push(path);
+            self.for_this_run.insert(entry);
             return;
         }
         self.has_claimed = true;
@@ -89,25 +86,21 @@ impl SharedSpace {
     }
 
     pub fn release(&mut self, entry: Identity) {
-        if self.for_this_run.remove(&entry).is_none() {
+        if !self.for_this_run.remove(&entry) {
             let _ = fs::remove_file(self.claim_path(entry));
         }
     }
 
     pub fn owns(&self, entry: Identity) -> bool {
-        self.for_this_run.contains_key(&entry) || self.claim_path(entry).is_symlink()
+        self.for_this_run.contains(&entry) || self.claim_path(entry).is_symlink()
     }
 
     pub fn owns_path(&self, entry: &Path) -> bool {
         Facts::at(entry).is_ok_and(|facts| self.owns(facts.identity))
     }
 
-    /// Removes this run's own entries, and the claims on entries that are gone.
+    /// Removes the claims on entries that are gone.
     pub fn finish(&self) {
-        for (&entry, names) in &self.for_this_run {
-            let present = names.iter().filter(|name| is_at(name) == Some(entry));
-            present.for_each(|name| _ = remove_tree(name));
-        }
         if !self.has_claimed {
             return;
         }
