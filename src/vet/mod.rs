@@ -301,14 +301,14 @@ impl Vetter {
         else {
             return Ok(());
         };
-        if by_git {
-            return Err(reason);
-        }
         let room = MAX_OFFERED_RULES.saturating_sub(self.offered.len());
         let rules = objection.added_allow_rules.into_iter().take(room);
         self.offered
             .extend(rules.map(|rule| (path.to_owned(), rule)));
-        Err(objection.reason)
+        Err(match by_git {
+            true => format!("{reason}; {}", objection.reason),
+            false => objection.reason,
+        })
     }
 
     fn vet_removal(&mut self, path: &Path, current: &[u8], by_git: bool) -> Result<(), String> {
