@@ -7,6 +7,7 @@
 use std::collections::BTreeSet;
 use std::fs::{self, File};
 use std::io::{self, ErrorKind};
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
@@ -84,10 +85,7 @@ impl RecordFolder {
     pub fn lock(state_dir: &Path, root: &Path) -> Result<Option<Self>> {
         let digest = store::digest(root.as_os_str().as_encoded_bytes());
         let path = state_dir.join("history-v1").join(&digest[..24]);
-        let locked = store::create_private_dir(&path).and_then(|()| {
-            let folder = File::open(&path)?;
-            folder.lock().map(|()| folder)
-        });
+        let locked = lock_folder(&path);
         match locked {
             Err(error) if is_read_only(&error) && !path.exists() => Ok(None),
             locked => Ok(Some(Self {
@@ -155,7 +153,6 @@ impl RecordFolder {
         fs::remove_file(path)?;
         if !self.root.exists() && self.runs()?.is_empty() {
             self.forget()?;
-            let _ = fs::remove_dir(&self.path);
         }
         Ok(record)
     }
@@ -196,6 +193,34 @@ fn load<T: DeserializeOwned>(path: &Path) -> Result<Option<T>> {
         Ok(content.map(|at| serde_json::from_slice(&at)).transpose()?)
     };
     read().with_context(|| format!("cannot read {}", path.display()))
+}
+
+impl Drop for RecordFolder {
+    fn drop(&mut self) {
+        // These succeed only if nothing is recorded.
+        for folder in self.path.ancestors().take(2) {
+            let _ = fs::remove_dir(folder);
+        }
+    }
+}
+
+/// Makes and locks the folder, again if another run has removed it meanwhile.
+fn lock_folder(path: &Path) -> io::Result<File> {
+    let mut attempts = 1..100;
+    loop {
+        let locked = store::create_private_dir(path).and_then(|()| {
+            let folder = File::open(path)?;
+            folder.lock()?;
+            let is_same = folder.metadata()?.ino() == path.metadata()?.ino();
+            is_same.then_some(folder).ok_or(ErrorKind::NotFound.into())
+        });
+        let is_gone = |error: &io::Error| {
+            matches!(error.kind(), ErrorKind::NotFound | ErrorKind::AlreadyExists)
+        };
+        if !locked.as_ref().is_err_and(is_gone) || attempts.next().is_none() {
+            return locked;
+        }
+    }
 }
 
 fn is_dead(run: &Path) -> bool {
