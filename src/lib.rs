@@ -1,20 +1,24 @@
 //! The internals of the `permbox` command. The command line is the supported interface; this API is not.
 
-pub mod advice;
-pub mod claude;
+mod base;
+mod claude;
 pub mod cli;
-pub mod denial;
-pub mod domain;
-pub mod environment;
-pub mod gate;
-pub mod git_config;
-pub mod guard;
-pub mod journal;
-pub mod launch;
-pub mod pinned;
-pub mod policy;
-pub mod report;
-pub mod store;
-pub mod sys;
-pub mod text;
-pub mod vet;
+mod gate;
+mod git;
+mod guard;
+mod launch;
+mod plan;
+mod policy;
+mod protocol;
+mod rules;
+mod state;
+mod supervisor;
+mod sys;
+mod tools;
+
+/// The tables that the behaviour tests compare with the real client.
+#[doc(hidden)]
+pub mod for_tests {
+    pub use crate::base::text::shell_word;
+    pub use crate::claude::{flags, known_keys, settings_changes};
+}

@@ -3,8 +3,11 @@
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use super::json::{self, Node};
-use super::{Invocation, Scope, Settings};
+use super::invocation::Invocation;
+use super::settings::Settings;
+use crate::base::files;
+use crate::base::json::{self, Node};
+use crate::policy::rule::Scope;
 
 const MAX_BYTES: u64 = 32 << 20;
 
@@ -39,6 +42,8 @@ pub struct Author {
     pub is_project: bool,
     /// False if this session will not run it. Another session may.
     pub is_active: bool,
+    /// Given on the command line, which `permbox trust` does not see.
+    pub is_flag: bool,
     pub variables: Vec<(String, String)>,
 }
 
@@ -57,6 +62,7 @@ impl Author {
             name: name.into(),
             is_project: false,
             is_active: true,
+            is_flag: false,
             variables: Vec::new(),
         }
     }
@@ -83,15 +89,19 @@ pub fn configured(settings: &Settings, invocation: Option<&Invocation>) -> Vec<C
     list.settings_files();
     list.server_files();
     list.enabled_plugins();
+    let from_files = list.commands.len();
     for (flag, value) in invocation.iter().flat_map(|found| &found.file_flags) {
         list.flag(flag, &value.to_string_lossy());
+    }
+    for command in &mut list.commands[from_files..] {
+        command.author.is_flag = true;
     }
     list.commands
 }
 
 /// A file that Claude Code cannot parse configures nothing.
 fn with_json(path: &Path, visit: impl FnOnce(Node)) {
-    if let Ok(Some(bytes)) = json::read_bounded(path, MAX_BYTES)
+    if let Ok(Some(bytes)) = files::read_bounded(path, MAX_BYTES)
         && let Ok(Some(root)) = json::parse(&String::from_utf8_lossy_owned(bytes))
     {
         visit(root);
@@ -155,13 +165,16 @@ impl List<'_> {
     }
 
     fn settings_files(&mut self) {
-        for source in &self.settings.sources {
+        // The client drops the hooks and helpers of a source that may only restrict.
+        let sources = self.settings.sources.iter();
+        for source in sources.filter(|source| !source.only_restricts) {
             let Ok(Some(root)) = json::parse(&source.document) else {
                 continue;
             };
             let author = Author {
                 is_project: source.scope.is_project(),
                 is_active: source.loaded_by_claude,
+                is_flag: source.scope == Scope::Flag,
                 ..Author::user(source.name.clone())
             };
             for (key, value) in root.members() {
@@ -184,7 +197,7 @@ impl List<'_> {
 
     fn server_files(&mut self) {
         let settings = self.settings;
-        let managed = Path::new(super::MANAGED_DIR).join("managed-mcp.json");
+        let managed = Path::new(super::managed::MANAGED_DIR).join("managed-mcp.json");
         let own = [settings.home.join(".mcp.json"), managed.clone()];
         let folders = settings.start_dir.ancestors();
         for file in folders.map(|at| at.join(".mcp.json")).chain([managed]) {

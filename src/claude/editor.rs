@@ -5,10 +5,10 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, anyhow, ensure};
 use serde_json::{Value, json};
 
-use super::json::{self, Flaw, Node};
-use super::rule::Effect;
 use super::schema;
-use crate::store;
+use crate::base::files;
+use crate::base::json::{self, Flaw, Node};
+use crate::policy::rule::Effect;
 
 const DEFAULT_INDENT: &str = "  ";
 
@@ -110,7 +110,7 @@ impl SettingsFile {
             "{name} changed meanwhile, so nothing was saved; try again"
         );
         (self.path.parent().map_or(Ok(()), std::fs::create_dir_all))
-            .and_then(|()| store::save(&self.path, self.text.as_bytes(), 0o666))
+            .and_then(|()| files::save(&self.path, self.text.as_bytes(), 0o666))
             .with_context(|| format!("cannot save {name}"))
     }
 

@@ -76,7 +76,7 @@ pub fn values_of(flag: &str) -> Values {
 }
 
 /// How many of the `following` words are values of `flag`.
-pub(super) fn value_count(flag: &str, following: &[&str]) -> usize {
+pub fn value_count(flag: &str, following: &[&str]) -> usize {
     let plain = |skip| {
         let rest = following.iter().skip(skip);
         rest.take_while(|word| !word.starts_with('-')).count()
@@ -94,11 +94,11 @@ pub fn is_subcommand(word: &str) -> bool {
     has(SUBCOMMANDS, word)
 }
 
-pub(super) fn is_leading_subcommand(word: &str) -> bool {
+pub fn is_leading_subcommand(word: &str) -> bool {
     has(LEADING_SUBCOMMANDS, word)
 }
 
-pub(super) fn is_management(arguments: &[&str]) -> bool {
+pub fn is_management(arguments: &[&str]) -> bool {
     let is_at = |index: usize, list| arguments.get(index).is_some_and(|word| has(list, word));
     (MANAGEMENT.iter())
         .any(|(first, second)| is_at(0, first) && (second.is_empty() || is_at(1, second)))

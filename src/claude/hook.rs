@@ -10,9 +10,9 @@ use std::path::{Path, PathBuf};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use crate::denial::{Denial, Kind};
-use crate::environment::Environment;
-use crate::text::{printable, shell_word};
+use crate::base::denial::{Denial, Kind};
+use crate::base::environment::Environment;
+use crate::base::text::{printable, shell_word};
 
 const PLUGIN_DIRS: &str = "CLAUDE_CODE_PLUGIN_DIRS";
 const PLUGIN: &str = ".permbox/plugin";
@@ -138,7 +138,7 @@ fn describe(denial: &Denial) -> String {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::denial::Cause;
+    use crate::base::denial::Cause;
 
     fn run_dir() -> tempfile::TempDir {
         let folder = tempfile::tempdir().unwrap();

@@ -6,10 +6,10 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result, bail};
 
-use super::bash_pattern::base_name;
 use super::flags::{self, Values};
-use super::rule::Scope;
-use crate::environment::Environment;
+use crate::base::environment::Environment;
+use crate::base::path::base_name;
+use crate::policy::rule::Scope;
 
 const PACKAGE: &str = "@anthropic-ai/claude-code";
 
@@ -31,7 +31,7 @@ const LAUNCHERS: [(&str, &[&str]); 12] = [
 const LAUNCHER_VERBS: [&str; 3] = ["exec", "dlx", "x"];
 
 /// With `--args-from-env`, this variable holds the arguments as a JSON list.
-pub(super) const ARGUMENTS_VARIABLE: &str = "CLAUDE_CODE_ARGS_FROM_ENV";
+pub const ARGUMENTS_VARIABLE: &str = "CLAUDE_CODE_ARGS_FROM_ENV";
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Invocation {
@@ -40,12 +40,12 @@ pub struct Invocation {
     /// The last `--settings`: a file's path, or JSON.
     pub settings: Option<OsString>,
     /// The words of the command that give the last `--settings`.
-    pub(super) settings_words: Option<Range<usize>>,
+    pub settings_words: Option<Range<usize>>,
     /// `--managed-settings`: JSON.
-    pub(super) managed_settings: Option<String>,
-    pub(super) project_config_root: Option<PathBuf>,
+    pub managed_settings: Option<String>,
+    pub project_config_root: Option<PathBuf>,
     /// The command with `--args-from-env` spelled out. `settings_words` then counts in this one.
-    pub(super) expanded: Option<Vec<OsString>>,
+    pub expanded: Option<Vec<OsString>>,
     /// A flag that brings rules which permbox cannot read, and what to do instead.
     unreadable: Option<(String, &'static str)>,
     pub disallowed_tools: Vec<String>,
@@ -67,7 +67,7 @@ pub struct Invocation {
     /// False for a subcommand, `--help` and `--version`.
     pub starts_session: bool,
     /// The first argument is a subcommand that no flag may precede.
-    pub(super) leading_subcommand: bool,
+    pub leading_subcommand: bool,
     restricted: bool,
     manages_installation: bool,
 }
@@ -226,7 +226,7 @@ impl Invocation {
     }
 
     /// Whether Claude Code will read the files of this scope.
-    pub(super) fn loads(&self, scope: Scope) -> bool {
+    pub fn loads(&self, scope: Scope) -> bool {
         let name = match scope {
             Scope::User => "user",
             Scope::Project => "project",

@@ -1,6 +1,6 @@
 //! Keys that Claude Code passes over in silence, with whatever rules they hold.
 
-use super::json::Node;
+use crate::base::json::Node;
 
 /// Where a key is ignored (`*` is any object), the keys, and where they belong.
 const MISPLACED: [(&[&str], &str, &str); 5] = [

@@ -1,7 +1,7 @@
 //! Every key under `permissions` and `sandbox`, and what permbox does about it.
 //! A slow test compares the table with the types of Anthropic's SDK.
 
-use super::json::Node;
+use crate::base::json::Node;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Treatment {
@@ -169,7 +169,7 @@ pub fn restricts(keys: &[&str], item: Node) -> bool {
 }
 
 /// Whether a network rule covers only some requests. An unknown key may mean that too.
-pub(super) fn is_narrow(item: Node) -> bool {
+pub fn is_narrow(item: Node) -> bool {
     let narrows = |key: &str| !matches!(key, "domain" | "reason" | "yesLasts") && !is_comment(key);
     item.members().iter().any(|(key, _)| narrows(key))
 }
@@ -178,7 +178,7 @@ fn is_comment(key: &str) -> bool {
     COMMENT_STARTS.iter().any(|start| key.starts_with(start))
 }
 
-pub(super) struct FoundKey<'a> {
+pub struct FoundKey<'a> {
     /// With its parents, as in `sandbox.network.deny`.
     pub name: String,
     pub value: Node<'a>,
@@ -186,7 +186,7 @@ pub(super) struct FoundKey<'a> {
 }
 
 /// Every key below `node`, which is the value of `parent`.
-pub(super) fn find_below<'a>(parent: &str, node: Node<'a>, found: &mut Vec<FoundKey<'a>>) {
+pub fn find_below<'a>(parent: &str, node: Node<'a>, found: &mut Vec<FoundKey<'a>>) {
     if rows_of(parent).next().is_none() {
         return;
     }

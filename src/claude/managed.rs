@@ -3,17 +3,18 @@
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
-use super::json::{self, Flaw};
-use super::rule::{Form, Rule, Scope, host_of};
+use super::rule::{Form, Rule, host_of};
 use super::settings::{Loader, Settings, file_source};
 use super::source::Source;
-use crate::environment::{Environment, is_truthy};
+use crate::base::environment::{Environment, is_truthy};
+use crate::base::json::{self, Flaw};
+use crate::policy::rule::Scope;
 
 pub const MANAGED_DIR: &str = "/etc/claude-code";
 /// Where WSL shows the managed settings of Windows.
 const WINDOWS_DIR: &str = "/mnt/c/Program Files/ClaudeCode";
 const MANAGED_FILE: &str = "managed-settings.json";
-const SERVER_CACHE: &str = "remote-settings.json";
+pub const SERVER_CACHE: &str = "remote-settings.json";
 
 const PROVIDERS: [&str; 4] = [
     "CLAUDE_CODE_USE_BEDROCK",
@@ -51,7 +52,7 @@ impl<'a, P: AsRef<Path> + ?Sized> From<&'a P> for Managed<'a> {
 }
 
 impl Loader<'_> {
-    pub(super) fn managed(&mut self, managed: Managed) {
+    pub fn managed(&mut self, managed: Managed) {
         self.server_managed(managed.server_document);
         self.managed_files(managed.folder);
         for source in &self.settings.sources {
@@ -126,7 +127,7 @@ impl Loader<'_> {
     }
 
     /// `--managed-settings`, of which Claude Code takes only what tightens.
-    pub(super) fn managed_flag(&mut self, document: &str) {
+    pub fn managed_flag(&mut self, document: &str) {
         let source = Source {
             only_restricts: true,
             ..Source::empty(
@@ -140,7 +141,7 @@ impl Loader<'_> {
 }
 
 impl Source {
-    pub(super) fn is_server_managed(&self) -> bool {
+    pub fn is_server_managed(&self) -> bool {
         self.scope == Scope::Managed && Path::new(&*self.name).ends_with(SERVER_CACHE)
     }
 }
@@ -200,7 +201,7 @@ impl Settings {
         value.is_some_and(|(source, value)| source.scope != Scope::User && value.text() == "false")
     }
 
-    pub(super) fn apply_managed_locks(&mut self) {
+    pub fn apply_managed_locks(&mut self) {
         let (rules, denials) = (self.is_locked(RULES_LOCK), self.drops_other_denials());
         let read_paths = self.is_locked(&["sandbox", "filesystem", "allowManagedReadPathsOnly"]);
         let projects = self.requires_sandbox() || self.is_locked(DOMAINS_LOCK);

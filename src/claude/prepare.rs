@@ -8,12 +8,13 @@ use anyhow::{Context, Result, bail};
 use serde_json::{Value, json};
 
 use super::invocation::{ARGUMENTS_VARIABLE, Invocation};
-use super::json;
-use super::rule::{Effect, Form, Scope};
+use super::rule::{Form, split_rule};
 use super::settings::Settings;
 use super::source::{Remark, Source};
-use super::{Anchor, split_rule};
-use crate::environment::is_truthy;
+use crate::base::environment::is_truthy;
+use crate::base::json;
+use crate::policy::path_pattern::{Anchor, literal_pattern};
+use crate::policy::rule::{Effect, Scope};
 
 const BUILT_IN_SANDBOX: [&str; 2] = ["sandbox", "enabled"];
 
@@ -224,15 +225,4 @@ fn anchored_copy(source: &Source) -> Result<Value> {
         }
     }
     Ok(document)
-}
-
-/// A path as it must be written in a rule to match only itself.
-pub fn literal_pattern(path: &str) -> String {
-    let escaped = |character| match character {
-        '*' | '?' => format!("[{character}]"),
-        '[' | ']' | '(' | ')' => format!("\\{character}"),
-        '\\' => "?".to_owned(),
-        _ => character.to_string(),
-    };
-    path.chars().map(escaped).collect()
 }

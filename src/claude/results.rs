@@ -13,8 +13,8 @@ use std::path::{Path, PathBuf};
 use jiff::Timestamp;
 use serde_json::Value;
 
-use crate::denial::{Cause, Denial, Kind};
-use crate::text::shell_word;
+use crate::base::denial::{Cause, Denial, Kind};
+use crate::base::text::shell_word;
 
 /// A longer line of output or of a transcript is not examined.
 pub const LINE_LIMIT: usize = 64 << 20;

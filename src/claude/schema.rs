@@ -1,7 +1,7 @@
 //! The types that Claude Code demands of known settings. One wrong value makes it ignore a whole file.
 //! Only keys that were seen to do so are listed, so that no working file is refused.
 
-use super::json::{Flaw, Node};
+use crate::base::json::{Flaw, Node};
 
 enum Shape {
     Bool,
@@ -134,13 +134,13 @@ const CREDENTIAL_MODE: (&str, Shape) = ("mode!", Shape::OneOf(&["deny", "mask"])
 
 /// The values in a settings document that Claude Code rejects.
 #[derive(Default)]
-pub(super) struct Flaws {
+pub struct Flaws {
     pub wrong_values: Vec<Flaw>,
     /// These do not stop a launch, since Claude Code's published example settings have them.
     pub unset_ports: Vec<Flaw>,
 }
 
-pub(super) fn inspect(root: Node) -> Flaws {
+pub fn inspect(root: Node) -> Flaws {
     let mut checker = Checker::default();
     checker.check(root, &SETTINGS);
     checker.flaws

@@ -7,12 +7,13 @@ use std::path::{Path, PathBuf};
 use anyhow::{Result, bail};
 
 use super::invocation::Invocation;
-use super::json::{self, Flaw, Node};
 use super::managed::Managed;
-use super::repository::Repository;
-use super::rule::{Effect, Rule, Scope};
+use super::rule::Rule;
 use super::source::{Damage, Entry, SandboxPath, Source};
-use crate::environment::Environment;
+use crate::base::environment::Environment;
+use crate::base::json::{self, Flaw, Node};
+use crate::git::repository::Repository;
+use crate::policy::rule::{Effect, Scope};
 
 pub const PROJECT_FILE: &str = ".claude/settings.json";
 pub const LOCAL_FILE: &str = ".claude/settings.local.json";
@@ -166,7 +167,7 @@ impl Settings {
     }
 
     /// The value that the `env` blocks give a variable, and the source that wins.
-    pub(super) fn variable(&self, name: &str) -> Option<(&Source, &str)> {
+    pub fn variable(&self, name: &str) -> Option<(&Source, &str)> {
         self.loaded()
             .find_map(|source| Some((source, source.variable(name)?)))
     }
@@ -187,7 +188,7 @@ impl Settings {
     }
 
     /// As [`Self::value`], for a setting that a project cannot make.
-    pub(super) fn own_value(&self, keys: &[&str]) -> Option<(&Source, Node<'_>)> {
+    pub fn own_value(&self, keys: &[&str]) -> Option<(&Source, Node<'_>)> {
         let mut own = self.loaded().filter(|source| !source.scope.is_project());
         own.find_map(|source| Some((source, source.value(keys)?)))
     }
@@ -204,7 +205,7 @@ impl Settings {
 }
 
 /// Whether the value of `--settings` is JSON rather than a file's path.
-pub(super) fn inline_json(value: &OsStr) -> Option<&str> {
+pub fn inline_json(value: &OsStr) -> Option<&str> {
     value
         .to_str()
         .map(str::trim)
@@ -212,7 +213,7 @@ pub(super) fn inline_json(value: &OsStr) -> Option<&str> {
 }
 
 /// Where `/x` starts in `--settings JSON`.
-pub(super) fn inline_anchor(environment: &Environment) -> PathBuf {
+pub fn inline_anchor(environment: &Environment) -> PathBuf {
     let temp = ["CLAUDE_CODE_TMPDIR", "TMPDIR"]
         .iter()
         .find_map(|name| environment.path_var(name));
@@ -220,7 +221,7 @@ pub(super) fn inline_anchor(environment: &Environment) -> PathBuf {
         .join(format!("claude-{}", environment.uid))
 }
 
-pub(super) struct Loader<'a> {
+pub struct Loader<'a> {
     pub environment: &'a Environment,
     pub settings: Settings,
     damage: Vec<Damage>,
@@ -229,7 +230,7 @@ pub(super) struct Loader<'a> {
 }
 
 impl<'a> Loader<'a> {
-    pub(super) fn new(environment: &'a Environment) -> Self {
+    pub fn new(environment: &'a Environment) -> Self {
         Self {
             environment,
             settings: Settings::located(environment),
@@ -294,7 +295,7 @@ impl<'a> Loader<'a> {
             self.settings_flag(value);
         }
         let mut source = Source::empty(Scope::CommandLine, "the command line".into(), cwd);
-        let origin = |flag: &str| super::Origin {
+        let origin = |flag: &str| crate::policy::rule::Origin {
             scope: Scope::CommandLine,
             source: flag.into(),
             line: None,
@@ -365,11 +366,11 @@ impl<'a> Loader<'a> {
         }
     }
 
-    pub(super) fn file(&mut self, scope: Scope, path: &Path, anchor: &Path) {
+    pub fn file(&mut self, scope: Scope, path: &Path, anchor: &Path) {
         self.add(file_source(scope, path, anchor), json::read(path));
     }
 
-    pub(super) fn add(&mut self, mut source: Source, document: Result<Option<String>, Flaw>) {
+    pub fn add(&mut self, mut source: Source, document: Result<Option<String>, Flaw>) {
         let Some(document) = document.transpose() else {
             return;
         };
@@ -409,6 +410,6 @@ fn read_named(path: &Path) -> Result<Option<String>, Flaw> {
     json::read(path)?.ok_or(missing).map(Some)
 }
 
-pub(super) fn file_source(scope: Scope, path: &Path, anchor: &Path) -> Source {
+pub fn file_source(scope: Scope, path: &Path, anchor: &Path) -> Source {
     Source::empty(scope, path.to_string_lossy().into(), anchor)
 }

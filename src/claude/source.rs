@@ -1,15 +1,17 @@
 //! What one settings file, or one flag, says.
 
 use std::fmt;
-use std::path::{Component, Path, PathBuf};
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use super::json::{self, Flaw, Lines, Node};
 use super::keys::ignored_keys;
 use super::known_keys::{self, Treatment};
-use super::path_pattern::{Segment, parse_segments};
-use super::rule::{Effect, Form, Origin, Rule, Scope};
+use super::rule::{Form, Rule};
 use super::schema::{self, Flaws};
+use crate::base::json::{self, Flaw, Lines, Node};
+use crate::base::resolve::resolve;
+use crate::policy::path_pattern::{Segment, parse_segments};
+use crate::policy::rule::{Effect, Origin, Scope};
 
 /// How many keys or entries of one kind are named at launch. `permbox lint` and `permbox verify` list the rest.
 const MAX_NAMED: usize = 3;
@@ -47,7 +49,7 @@ pub struct SandboxPath {
 
 impl SandboxPath {
     /// A folder whose name is taken literally, as `--add-dir` and `additionalDirectories` are.
-    pub(super) fn folder(Entry { text, origin }: Entry, start: &Path, home: &Path) -> Self {
+    pub fn folder(Entry { text, origin }: Entry, start: &Path, home: &Path) -> Self {
         let base = resolve(&text, start, home);
         Self {
             text,
@@ -81,22 +83,6 @@ impl SandboxPath {
             segments,
         }
     }
-}
-
-/// Makes a path absolute as a shell would, without looking at the disk.
-pub fn resolve(written: &str, start: &Path, home: &Path) -> PathBuf {
-    let joined = match Path::new(written).strip_prefix("~") {
-        Ok(rest) => home.join(rest),
-        Err(_) => start.join(written),
-    };
-    let mut path = PathBuf::new();
-    for component in joined.components() {
-        match component {
-            Component::ParentDir => _ = path.pop(),
-            other => path.push(other),
-        }
-    }
-    path
 }
 
 /// A fault for which Claude Code would ignore a file, or refuse to start.
@@ -198,7 +184,7 @@ impl Source {
         self.value(keys).is_some_and(|value| value.text() == "true")
     }
 
-    pub(super) fn variable(&self, name: &str) -> Option<&str> {
+    pub fn variable(&self, name: &str) -> Option<&str> {
         self.env
             .iter()
             .find(|(key, _)| key == name)
@@ -214,7 +200,7 @@ impl Source {
     }
 
     /// What must be said at launch: one line for each kind of remark.
-    pub(super) fn notes(&self) -> Vec<String> {
+    pub fn notes(&self) -> Vec<String> {
         let mut notes: Vec<_> = self
             .lost_denials
             .iter()
@@ -250,12 +236,7 @@ impl Source {
     }
 
     /// Fills in what `document` says. Returns the values of the wrong type, which are passed over.
-    pub(super) fn read(
-        &mut self,
-        document: String,
-        cwd: &Path,
-        home: &Path,
-    ) -> Result<Flaws, Flaw> {
+    pub fn read(&mut self, document: String, cwd: &Path, home: &Path) -> Result<Flaws, Flaw> {
         let Some(root) = json::parse(&document)? else {
             return Ok(Flaws::default());
         };

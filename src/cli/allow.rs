@@ -1,19 +1,20 @@
 //! `permbox allow`: opens hosts for this project, at once and for later runs.
 
-mod offers;
-mod tools;
-
 use std::io::{IsTerminal, Write};
 use std::process::ExitCode;
 
 use anyhow::{Context, Result, ensure};
 
-use crate::environment::Environment;
-use crate::gate;
-use crate::policy::hosts::{Pattern, Remembered};
-use crate::policy::{self, Config, Policy};
-use crate::report::table::Page;
-use crate::text::{printable, say, shell_word};
+use crate::base::environment::Environment;
+use crate::base::text::{printable, say, shell_word};
+use crate::policy::hosts::pattern::Pattern;
+use crate::protocol::addresses;
+use crate::rules;
+use crate::rules::loaded::LoadedPolicy;
+use crate::state::config::Config;
+use crate::state::hosts::Remembered;
+use crate::tools::allow::offers;
+use crate::tools::table::Page;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -30,7 +31,7 @@ pub struct Args {
 
 pub fn run(args: Args, environment: &Environment) -> Result<ExitCode> {
     // This only words the refusal well. What holds is that the list is out of the sandbox's reach.
-    let is_inside = gate::variables()
+    let is_inside = addresses::variables()
         .iter()
         .all(|(name, value)| environment.var(name) == Some(value));
     ensure!(
@@ -38,7 +39,7 @@ pub fn run(args: Args, environment: &Environment) -> Result<ExitCode> {
         "`permbox allow` cannot be used inside the sandbox; run it in another terminal"
     );
 
-    let policy = policy::load(environment, Config::default(), &[], None)?;
+    let policy = rules::load(environment, Config::default(), &[], None)?;
     let list = Remembered::of(environment, &policy.workspace);
     let patterns = args.hosts.iter().map(|host| Pattern::parse_allowed(host));
     let patterns = patterns.collect::<Result<Vec<_>>>()?;
@@ -61,7 +62,7 @@ pub fn run(args: Args, environment: &Environment) -> Result<ExitCode> {
 fn add(
     list: &Remembered,
     patterns: &[Pattern],
-    policy: &Policy,
+    policy: &LoadedPolicy,
     out: &mut impl Write,
 ) -> Result<()> {
     if patterns.is_empty() {
@@ -113,7 +114,11 @@ fn undo(list: &Remembered, patterns: &[Pattern], out: &mut impl Write) -> Result
 }
 
 /// Shows the offers, and returns those that the user picks.
-fn offer(environment: &Environment, policy: &Policy, out: &mut impl Write) -> Result<Vec<Pattern>> {
+fn offer(
+    environment: &Environment,
+    policy: &LoadedPolicy,
+    out: &mut impl Write,
+) -> Result<Vec<Pattern>> {
     let offers = offers::gather(environment, policy)?;
     if offers.is_empty() {
         writeln!(out, "Nothing to offer. Name a host: permbox allow HOST")?;

@@ -6,9 +6,9 @@ use std::sync::Arc;
 use anyhow::Result;
 
 use super::options::Preview;
-use crate::environment::Environment;
-use crate::report::check::check;
-use crate::report::table::{Page, print_json};
+use crate::base::environment::Environment;
+use crate::tools::check::check;
+use crate::tools::table::{Page, print_json};
 
 #[derive(clap::Args)]
 #[command(after_help = "Exits 1 if either denies.")]

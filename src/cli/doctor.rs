@@ -4,9 +4,9 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 
-use crate::environment::Environment;
-use crate::report::doctor;
-use crate::report::table::print_json;
+use crate::base::environment::Environment;
+use crate::tools::doctor;
+use crate::tools::table::print_json;
 
 #[derive(clap::Args)]
 pub struct Args {

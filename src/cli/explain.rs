@@ -5,9 +5,9 @@ use std::process::ExitCode;
 use anyhow::Result;
 
 use super::options::Preview;
-use crate::environment::Environment;
-use crate::report::explain::Explanation;
-use crate::report::table::{Page, print_json};
+use crate::base::environment::Environment;
+use crate::tools::explain::Explanation;
+use crate::tools::table::{Page, print_json};
 
 #[derive(clap::Args)]
 pub struct Args {

@@ -6,8 +6,8 @@ use std::process::ExitCode;
 
 use anyhow::{Context, Result};
 
+use crate::base::environment::Environment;
 use crate::claude::hook;
-use crate::environment::Environment;
 
 #[derive(clap::Args)]
 pub struct Args {

@@ -2,8 +2,8 @@
 
 use std::process::ExitCode;
 
-use crate::advice::{Project, Report, init};
-use crate::environment::Environment;
+use crate::base::environment::Environment;
+use crate::tools::{Project, Report, init};
 
 #[derive(clap::Args)]
 pub struct Args {

@@ -3,8 +3,8 @@
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use crate::advice::{Project, Report, insights};
-use crate::environment::Environment;
+use crate::base::environment::Environment;
+use crate::tools::{Project, Report, insights};
 
 #[derive(clap::Args)]
 pub struct Args {

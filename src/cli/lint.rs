@@ -3,10 +3,10 @@
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use crate::advice::Report;
-use crate::advice::lint::{self, Severity};
-use crate::claude::Scope;
-use crate::environment::Environment;
+use crate::base::environment::Environment;
+use crate::policy::rule::Scope;
+use crate::tools::Report;
+use crate::tools::lint::{self, Severity};
 
 #[derive(clap::Args)]
 pub struct Args {

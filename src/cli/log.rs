@@ -8,10 +8,12 @@ use std::time::{Duration, SystemTime};
 
 use anyhow::Result;
 
-use crate::environment::Environment;
-use crate::journal::{self, Class, Entry, Places};
-use crate::policy::find_workspace;
-use crate::text::say;
+use crate::base::environment::Environment;
+use crate::base::text::say;
+use crate::rules::workspace::find_workspace;
+use crate::state::log;
+use crate::state::log::entry::{Class, Entry};
+use crate::supervisor::denials::summary::Places;
 
 const FOLLOW_INTERVAL: Duration = Duration::from_millis(200);
 
@@ -95,7 +97,7 @@ impl Reader<'_> {
     /// The entries that earlier calls did not give, run by run.
     fn news(&mut self) -> Result<Vec<Vec<Entry>>> {
         let mut runs = Vec::new();
-        for log in journal::runs(self.environment, self.workspace)? {
+        for log in log::runs(self.environment, self.workspace)? {
             let stamp = log
                 .metadata()
                 .and_then(|file| Ok((file.len(), file.modified()?)))
@@ -104,10 +106,7 @@ impl Reader<'_> {
             if std::mem::replace(&mut seen.stamp, stamp) == stamp {
                 continue;
             }
-            let mut fresh: Vec<_> = journal::read(&log)?
-                .into_iter()
-                .skip(seen.entries)
-                .collect();
+            let mut fresh: Vec<_> = log::read(&log)?.into_iter().skip(seen.entries).collect();
             seen.entries += fresh.len();
             fresh.retain(|entry| self.probes || entry.class != Class::Harmless);
             if !fresh.is_empty() {

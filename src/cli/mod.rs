@@ -9,7 +9,7 @@ mod init;
 mod insights;
 mod lint;
 mod log;
-pub mod options;
+mod options;
 mod run;
 mod suggest;
 mod trust;
@@ -21,9 +21,10 @@ use anyhow::Result;
 use clap::error::ErrorKind;
 use clap::{Arg, ArgMatches, CommandFactory, FromArgMatches, Parser, Subcommand};
 
-use crate::environment::Environment;
-use crate::launch::{FAILED, privileges};
-use crate::text::say;
+use crate::base::environment::Environment;
+use crate::base::text::say;
+use crate::launch::privileges;
+use crate::protocol::control::FAILED;
 
 const START: &str = "To run a command in the sandbox: permbox run -- claude";
 
@@ -146,7 +147,7 @@ fn enter(matches: &ArgMatches) -> Result<Environment> {
         .next()
         .cloned();
     let user = match user {
-        None if environment.uid == 0 => crate::policy::configured_user(&environment)?,
+        None if environment.uid == 0 => crate::rules::layers::configured_user(&environment)?,
         given => given,
     };
     if let Some(user) = user {

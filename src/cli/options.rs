@@ -4,8 +4,10 @@ use std::ffi::OsString;
 
 use anyhow::Result;
 
-use crate::environment::Environment;
-use crate::policy::{self, Config, Policy};
+use crate::base::environment::Environment;
+use crate::rules;
+use crate::rules::loaded::LoadedPolicy;
+use crate::state::config::Config;
 
 // Not a doc comment, which clap would print as the help of each subcommand.
 // Each flag is a key of [`Config`], so flags and config files cannot drift apart.
@@ -33,7 +35,7 @@ pub struct Preview {
 }
 
 impl Preview {
-    pub fn load(self, environment: &Environment) -> Result<Policy> {
-        policy::load(environment, self.options.into_config(), &self.command, None)
+    pub fn load(self, environment: &Environment) -> Result<LoadedPolicy> {
+        rules::load(environment, self.options.into_config(), &self.command, None)
     }
 }

@@ -6,7 +6,7 @@ use std::process::ExitCode;
 use anyhow::Result;
 
 use super::options::Options;
-use crate::environment::Environment;
+use crate::base::environment::Environment;
 use crate::launch;
 
 #[derive(clap::Args)]

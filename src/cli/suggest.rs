@@ -2,9 +2,9 @@
 
 use std::process::ExitCode;
 
-use crate::advice::{Project, Report, suggest};
-use crate::claude::{LOCAL_FILE, PROJECT_FILE};
-use crate::environment::Environment;
+use crate::base::environment::Environment;
+use crate::claude::settings::{LOCAL_FILE, PROJECT_FILE};
+use crate::tools::{Project, Report, suggest};
 
 #[derive(clap::Args)]
 pub struct Args {

@@ -6,12 +6,16 @@ use std::sync::Arc;
 use anyhow::Result;
 use serde_json::json;
 
-use crate::environment::Environment;
-use crate::policy::{self, Config, Policy, TrustRecord, find_workspace};
-use crate::report::explain::request_rows;
-use crate::report::table::{Page, print_json};
-use crate::text::say;
-use crate::vet::Vetter;
+use crate::base::environment::Environment;
+use crate::base::text::say;
+use crate::rules;
+use crate::rules::loaded::LoadedPolicy;
+use crate::rules::trust::TrustRecord;
+use crate::rules::workspace::find_workspace;
+use crate::state::config::Config;
+use crate::supervisor::protected_files::validator::WriteValidator;
+use crate::tools::explain::request_rows;
+use crate::tools::table::{Page, print_json};
 
 #[derive(clap::Args)]
 #[command(
@@ -44,7 +48,7 @@ pub fn run(args: Args, environment: &Environment) -> Result<ExitCode> {
         .map_or_default(|policy| &policy.requests[..]);
     let inside = policy
         .clone()
-        .map(|policy| Vetter::of(environment, policy).inside_commits());
+        .map(|policy| WriteValidator::of(environment, policy).inside_commits());
     let inside = inside.transpose()?.flatten();
     let (commits, is_unknown) = match inside.as_ref().map(|inside| &inside.commits) {
         Some(Ok(commits)) => (&commits[..], false),
@@ -119,10 +123,10 @@ pub fn run(args: Args, environment: &Environment) -> Result<ExitCode> {
     )))
 }
 
-fn load(environment: &Environment, trust_project: bool) -> Result<Policy> {
+fn load(environment: &Environment, trust_project: bool) -> Result<LoadedPolicy> {
     let flags = Config {
         trust_project,
         ..Config::default()
     };
-    policy::load(environment, flags, &["claude".into()], None)
+    rules::load(environment, flags, &["claude".into()], None)
 }

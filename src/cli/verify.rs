@@ -6,9 +6,9 @@ use std::process::ExitCode;
 use anyhow::Result;
 
 use super::options::Options;
-use crate::environment::Environment;
-use crate::report::table::print_json;
-use crate::report::verify;
+use crate::base::environment::Environment;
+use crate::tools::table::print_json;
+use crate::tools::verify;
 
 #[derive(clap::Args)]
 pub struct Args {

@@ -1,27 +1,24 @@
 //! Opens the connection to a judged host: only to addresses that were judged too, or by the user's proxy.
 
-use std::future::poll_fn;
-use std::io::{self, ErrorKind};
-use std::net::{IpAddr, SocketAddr};
-use std::task::Poll;
+use std::io::{self};
+use std::net::IpAddr;
 use std::time::Duration;
 
-use super::event_loop::within;
 use super::message::{LONGEST_HEAD, Response};
-use super::socket::Socket;
 use super::upstream::Proxy;
 use super::{Failure, Shared, Target};
-use crate::policy::hosts::{Grant, Host, LOCALHOST};
+use crate::base::relay::connect::{CONNECT_LIMIT, connect};
+use crate::base::relay::event_loop::within;
+use crate::base::relay::socket::Socket;
+use crate::policy::hosts::Grant;
+use crate::policy::hosts::host::{Host, LOCALHOST};
 
-const CONNECT_LIMIT: Duration = Duration::from_secs(30);
-/// How long an address has to itself before the next one is tried as well.
-const HEAD_START: Duration = Duration::from_millis(250);
 /// Behind a proxy, the local resolver may know no outside name, or never answer.
 const LOOKUP_LIMIT_BEHIND_PROXY: Duration = Duration::from_secs(2);
 
 impl Shared {
     /// Judges `target` and returns a connection that carries bytes straight to it.
-    pub(super) async fn open_tunnel(&self, target: &Target) -> Result<Socket, Failure> {
+    pub async fn open_tunnel(&self, target: &Target) -> Result<Socket, Failure> {
         let grant = self.judge(target)?;
         let upstream = self.upstream.for_tunnel(target);
         let server = self.dial(target, grant, upstream).await?;
@@ -46,7 +43,7 @@ impl Shared {
     }
 
     /// Connects to `target`, or to the `upstream` proxy that is to be asked for it.
-    pub(super) async fn dial(
+    pub async fn dial(
         &self,
         target: &Target,
         grant: Grant,
@@ -95,45 +92,4 @@ impl Shared {
             Host::Name(name) => self.resolver.look_up(name)?.addresses().await,
         }
     }
-}
-
-/// The first of `addresses` to answer. A dead one, such as broken IPv6, delays the next only briefly.
-pub(super) async fn connect(addresses: &[IpAddr], port: u16) -> io::Result<Socket> {
-    let mut attempts = Vec::new();
-    let mut outcome = Err(ErrorKind::AddrNotAvailable.into());
-    for (index, address) in addresses.iter().enumerate() {
-        match Socket::dial(SocketAddr::new(*address, port)) {
-            Ok(socket) => attempts.push(socket),
-            Err(error) => outcome = Err(error),
-        }
-        if !attempts.is_empty() {
-            let is_last = index + 1 == addresses.len();
-            let patience = if is_last { CONNECT_LIMIT } else { HEAD_START };
-            outcome = within(patience, first_connected(&mut attempts)).await;
-        }
-        if outcome.is_ok() {
-            break;
-        }
-    }
-    outcome
-}
-
-/// Fails once every attempt has.
-async fn first_connected(attempts: &mut Vec<Socket>) -> io::Result<Socket> {
-    poll_fn(|_| {
-        for index in (0..attempts.len()).rev() {
-            match attempts[index].is_connected() {
-                Ok(false) => {}
-                Ok(true) => return Poll::Ready(Ok(attempts.remove(index))),
-                Err(error) => {
-                    attempts.remove(index);
-                    if attempts.is_empty() {
-                        return Poll::Ready(Err(error));
-                    }
-                }
-            }
-        }
-        Poll::Pending
-    })
-    .await
 }

@@ -2,20 +2,20 @@
 
 use std::io;
 
-use super::socket::{Parsed, malformed};
-use crate::policy::hosts::Host;
+use crate::base::relay::socket::{Parsed, malformed};
+use crate::policy::hosts::host::Host;
 
 /// Room for a hello of 64 KiB, the most that servers take, cut into small records.
-pub(super) const LONGEST_HELLO: usize = 128 << 10;
+pub const LONGEST_HELLO: usize = 128 << 10;
 /// A fatal `access_denied` alert.
-pub(super) const ACCESS_DENIED: [u8; 7] = [21, 3, 3, 0, 2, 2, 49];
+pub const ACCESS_DENIED: [u8; 7] = [21, 3, 3, 0, 2, 2, 49];
 
 const HANDSHAKE: u8 = 22;
 const CLIENT_HELLO: u8 = 1;
 const SERVER_NAME: &[u8] = &[0, 0];
 
 /// The name asked for; `None` for another protocol or a hello without one. Uses up no bytes.
-pub(super) fn server_name(bytes: &[u8]) -> Parsed<Option<Host>> {
+pub fn server_name(bytes: &[u8]) -> Parsed<Option<Host>> {
     match bytes {
         // Some servers skip other records before the hello, or ignore a record's version.
         [20..=23, 3, ..] | [HANDSHAKE, 0..16, _, _, _, CLIENT_HELLO, ..] => {}
@@ -102,7 +102,7 @@ impl<'a> Fields<'a> {
 }
 
 #[cfg(test)]
-pub(super) mod tests {
+pub mod tests {
     use super::*;
 
     fn counted(width: usize, content: &[u8]) -> Vec<u8> {

@@ -5,27 +5,27 @@ use std::io::{self, ErrorKind};
 use httparse::{EMPTY_HEADER, Header, ParserConfig, Status};
 
 use super::Target;
-use super::socket::{Parsed, malformed};
-use crate::policy::hosts::{Url, parse_authority};
+use crate::base::relay::socket::{Parsed, malformed};
+use crate::policy::hosts::host::{Url, parse_authority};
 
-pub(super) const LONGEST_HEAD: usize = 64 << 10;
-pub(super) const MOST_HEADERS: usize = 200;
+pub const LONGEST_HEAD: usize = 64 << 10;
+pub const MOST_HEADERS: usize = 200;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Body {
+pub enum Body {
     Length(u64),
     Chunked,
     UntilClose,
 }
 
 #[derive(Debug)]
-pub(super) enum Request {
+pub enum Request {
     Connect(Target),
     Plain(PlainRequest),
 }
 
 #[derive(Debug)]
-pub(super) struct PlainRequest {
+pub struct PlainRequest {
     pub target: Target,
     pub method: String,
     path: String,
@@ -38,7 +38,7 @@ pub(super) struct PlainRequest {
     pub wants_upgrade: bool,
 }
 
-pub(super) struct Response {
+pub struct Response {
     pub status: u16,
     pub head: Vec<u8>,
     /// As the headers state it; a reply to `HEAD` has none whatever they say.
@@ -47,7 +47,7 @@ pub(super) struct Response {
 }
 
 impl Request {
-    pub(super) fn parse(bytes: &[u8]) -> Parsed<Self> {
+    pub fn parse(bytes: &[u8]) -> Parsed<Self> {
         let mut headers = [EMPTY_HEADER; MOST_HEADERS];
         let mut head = httparse::Request::new(&mut headers);
         let (Status::Complete(length), Some(method), Some(location), Some(minor_version)) = (
@@ -133,7 +133,7 @@ impl PlainRequest {
 
     /// The head to send on, naming only the host that was judged. `proxy_login` is the extra header
     /// lines for an upstream proxy, if the request goes to one.
-    pub(super) fn head(&self, proxy_login: Option<&str>) -> Vec<u8> {
+    pub fn head(&self, proxy_login: Option<&str>) -> Vec<u8> {
         let Self {
             method,
             path,
@@ -162,12 +162,12 @@ impl PlainRequest {
 }
 
 impl Response {
-    pub(super) fn parse(bytes: &[u8]) -> Parsed<Self> {
+    pub fn parse(bytes: &[u8]) -> Parsed<Self> {
         Self::read(bytes, false)
     }
 
     /// An answer to CONNECT. What follows a success is the tunnel, whatever the headers say.
-    pub(super) fn parse_for_tunnel(bytes: &[u8]) -> Parsed<Self> {
+    pub fn parse_for_tunnel(bytes: &[u8]) -> Parsed<Self> {
         Self::read(bytes, true)
     }
 
@@ -230,7 +230,7 @@ fn response_body(headers: &[Header], minor_version: u8) -> io::Result<Body> {
     }
 }
 
-pub(super) fn parse_chunk_size(bytes: &[u8]) -> Parsed<u64> {
+pub fn parse_chunk_size(bytes: &[u8]) -> Parsed<u64> {
     match httparse::parse_chunk_size(bytes) {
         Ok(Status::Complete((length, size))) => Ok(Some((size, length))),
         Ok(Status::Partial) => Ok(None),
@@ -238,7 +238,7 @@ pub(super) fn parse_chunk_size(bytes: &[u8]) -> Parsed<u64> {
     }
 }
 
-pub(super) fn parse_chunk_end(bytes: &[u8]) -> Parsed<()> {
+pub fn parse_chunk_end(bytes: &[u8]) -> Parsed<()> {
     match bytes {
         [b'\r', b'\n', ..] => Ok(Some(((), 2))),
         [] | [b'\r'] => Ok(None),
@@ -247,7 +247,7 @@ pub(super) fn parse_chunk_end(bytes: &[u8]) -> Parsed<()> {
 }
 
 /// The header lines after the last chunk.
-pub(super) fn parse_trailers(bytes: &[u8]) -> Parsed<Vec<u8>> {
+pub fn parse_trailers(bytes: &[u8]) -> Parsed<Vec<u8>> {
     let mut headers = [EMPTY_HEADER; MOST_HEADERS];
     match httparse::parse_headers(bytes, &mut headers).map_err(syntax_error)? {
         Status::Complete((length, headers)) => Ok(Some((lines(headers.iter()), length))),

@@ -3,18 +3,13 @@
 //! The guard hands over the far end of each outbound TCP connection, with the address that was asked
 //! for. That is the HTTP proxy, the nameserver, the stand-in address of a name, or a real address.
 
-mod delivery;
 mod dial;
-mod event_loop;
 mod hello;
-mod listeners;
 mod message;
 mod names;
 mod nameserver;
 mod proxy;
-mod relay;
 mod resolver;
-mod socket;
 #[cfg(test)]
 mod tests;
 mod tunnel;
@@ -33,43 +28,26 @@ use nix::errno::Errno;
 use parking_lot::{Mutex, MutexGuard};
 use rustix::process::{Resource, getrlimit};
 
-use self::delivery::Delivery;
-pub use self::delivery::drain;
-pub use self::event_loop::start;
-use self::listeners::is_listening;
-pub use self::listeners::listeners;
-use self::names::{NAMESERVER, Names};
-pub use self::names::{PROXY, RESOLV_CONF, is_synthetic};
-pub use self::relay::relay;
+use self::names::Names;
 use self::resolver::Resolver;
-use self::socket::Socket;
 use self::upstream::Upstream;
-use crate::claude::json::read_bounded;
-use crate::denial::{Cause, Denial, Kind};
-use crate::environment::Environment;
-use crate::policy::hosts::{Grant, Host, Hosts, Net, Remembered, canonical_address};
+use crate::base::denial::{Cause, Denial, Kind};
+use crate::base::environment::Environment;
+use crate::base::files::read_bounded;
+use crate::base::relay::delivery::Delivery;
+use crate::base::relay::event_loop::{self};
+use crate::base::relay::socket::Socket;
+use crate::policy::hosts::host::Host;
+use crate::policy::hosts::{Grant, Hosts, Net};
+use crate::protocol::addresses::{NAMESERVER, PROXY, destination, is_synthetic};
+use crate::state::hosts::Remembered;
+use crate::sys::tcp_listeners::is_listening;
 
 /// Lists that block advertising make it tens of megabytes long.
 const LARGEST_HOSTS_FILE: u64 = 64 << 20;
 const MOST_CONNECTIONS: u64 = 4096;
 /// Descriptors left for the rest of the supervisor when the hard limit is low.
 const RESERVED_DESCRIPTORS: u64 = 128;
-
-/// The proxy variables for the command. Loopback bypasses the proxy, to reach servers inside.
-pub fn variables() -> Vec<(String, String)> {
-    let proxy = format!("http://{PROXY}");
-    let direct = "localhost,.localhost,127.0.0.1,::1,0.0.0.0";
-    [
-        ("http_proxy", proxy.as_str()),
-        ("https_proxy", &proxy),
-        ("no_proxy", direct),
-    ]
-    .into_iter()
-    .flat_map(|(name, value)| {
-        [name.to_owned(), name.to_uppercase()].map(|name| (name, value.to_owned()))
-    })
-    .collect()
-}
 
 #[derive(Clone)]
 pub struct Gate(Arc<Shared>);
@@ -100,7 +78,7 @@ enum Failure {
 }
 
 /// One connection from the sandbox, counted as open while it lives.
-struct Visit {
+struct Connection {
     gate: Arc<Shared>,
     program: String,
     delivery: Cell<Option<Delivery>>,
@@ -156,7 +134,7 @@ impl Gate {
     /// Takes the far end of the sandbox's connection to `to`, and judges it afresh. Returns at once.
     pub fn serve(&self, mut client: TcpStream, to: SocketAddr, program: String) {
         let to = destination(to);
-        let (visit, open) = Visit::begin(&self.0, program.clone());
+        let (visit, open) = Connection::begin(&self.0, program.clone());
         let outcome = if open > self.0.most_connections {
             let excess = format!("more than {} connections are open", self.0.most_connections);
             if to == PROXY.into() {
@@ -175,6 +153,10 @@ impl Gate {
                 Cause::built_in(rule, "keep fewer connections open at once"),
             );
         }
+    }
+
+    pub fn tighten(&self, later: &Hosts) {
+        self.0.hosts.lock().tighten(later);
     }
 
     /// The sandbox's `/etc/hosts`, for resolvers that cannot ask the nameserver over TCP.
@@ -236,7 +218,7 @@ impl Shared {
     }
 }
 
-impl Visit {
+impl Connection {
     /// Also returns how many connections are open, with this one.
     fn begin(gate: &Arc<Shared>, program: String) -> (Self, u64) {
         let visit = Self {
@@ -268,7 +250,7 @@ impl Visit {
     }
 }
 
-impl Drop for Visit {
+impl Drop for Connection {
     fn drop(&mut self) {
         self.gate.open_connections.fetch_sub(1, Ordering::Relaxed);
     }
@@ -290,9 +272,4 @@ impl From<io::Error> for Failure {
     fn from(error: io::Error) -> Self {
         Self::Unreachable(error)
     }
-}
-
-/// Where the kernel would really take a connection to `to`.
-pub fn destination(to: SocketAddr) -> SocketAddr {
-    SocketAddr::new(canonical_address(to.ip()), to.port())
 }

@@ -1,32 +1,21 @@
 //! Stand-in addresses for allowed names, so that a plain `connect` tells the gate which name was meant.
 
+use crate::protocol::addresses::is_synthetic;
 use std::collections::{HashMap, HashSet};
-use std::net::{IpAddr, Ipv4Addr, SocketAddrV4};
-
-/// Where the sandbox finds the HTTP proxy. Nothing listens there: the guard hands the connection over.
-pub const PROXY: SocketAddrV4 = SocketAddrV4::new(Ipv4Addr::new(127, 77, 0, 1), 3128);
-pub(super) const NAMESERVER: SocketAddrV4 = SocketAddrV4::new(Ipv4Addr::new(127, 77, 0, 53), 53);
-
-/// The sandbox's `/etc/resolv.conf`. It asks over TCP, since UDP never leaves the sandbox.
-pub const RESOLV_CONF: &str = "nameserver 127.77.0.53\nsearch .\noptions use-vc\n";
+use std::net::{IpAddr, Ipv4Addr};
 
 const FIRST_STAND_IN: u32 = Ipv4Addr::new(127, 77, 1, 1).to_bits();
 
-/// Whether `address` is one of the gate's own, in 127.77.0.0/16.
-pub fn is_synthetic(address: IpAddr) -> bool {
-    matches!(address.to_canonical(), IpAddr::V4(address) if address.octets()[..2] == [127, 77])
-}
-
 /// An address is never given to a second name, because programs cache it.
 #[derive(Default)]
-pub(super) struct Names {
+pub struct Names {
     in_order: Vec<String>,
     addresses: HashMap<String, Ipv4Addr>,
 }
 
 impl Names {
     /// `None` once all 65,279 addresses are taken.
-    pub(super) fn address_for(&mut self, name: &str) -> Option<Ipv4Addr> {
+    pub fn address_for(&mut self, name: &str) -> Option<Ipv4Addr> {
         if let Some(address) = self.addresses.get(name) {
             return Some(*address);
         }
@@ -38,7 +27,7 @@ impl Names {
         })
     }
 
-    pub(super) fn name_at(&self, address: IpAddr) -> Option<&str> {
+    pub fn name_at(&self, address: IpAddr) -> Option<&str> {
         let IpAddr::V4(address) = address.to_canonical() else {
             return None;
         };
@@ -48,7 +37,7 @@ impl Names {
 
     /// The sandbox's `/etc/hosts`: the loopback lines of the machine's own file, then the `allowed`
     /// names, then the machine's name, which many programs look up when they start.
-    pub(super) fn hosts_file<'a>(
+    pub fn hosts_file<'a>(
         &mut self,
         own_file: &str,
         allowed: impl Iterator<Item = &'a str>,
@@ -91,6 +80,7 @@ impl Names {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::protocol::addresses::PROXY;
 
     #[test]
     fn addresses_run_out_instead_of_being_reused() {

@@ -6,17 +6,17 @@ use std::net::IpAddr;
 use simple_dns::rdata::RData;
 use simple_dns::{CLASS, Packet, PacketFlag, QTYPE, RCODE, ResourceRecord, TYPE};
 
-use super::Visit;
-use super::event_loop::within;
-use super::socket::{PATIENCE, Parsed, Socket, malformed};
-use crate::policy::hosts::{Host, LOCALHOST};
+use super::Connection;
+use crate::base::relay::event_loop::within;
+use crate::base::relay::socket::{PATIENCE, Parsed, Socket, malformed};
+use crate::policy::hosts::host::{Host, LOCALHOST};
 
 const LONGEST_QUERY: usize = 1024;
 const TIME_TO_LIVE: u32 = 60;
 
-impl Visit {
+impl Connection {
     /// Ends in an error when the client closes, goes quiet or sends something else than a query.
-    pub(super) async fn nameserver(&self, client: &Socket) -> io::Result<()> {
+    pub async fn nameserver(&self, client: &Socket) -> io::Result<()> {
         loop {
             let query = within(PATIENCE, client.parse(LONGEST_QUERY, parse_frame)).await?;
             let reply = answer(&query, |host| self.addresses_of(host))?;

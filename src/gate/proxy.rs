@@ -6,12 +6,12 @@ use std::time::Duration;
 
 use futures_lite::FutureExt;
 
-use super::event_loop::within;
 use super::message::{self, Body, LONGEST_HEAD, MOST_HEADERS, PlainRequest, Request, Response};
-use super::relay::{Broken, transfer};
-use super::socket::{PATIENCE, Socket, malformed};
-use super::{Failure, Target, Visit};
-use crate::text::printable;
+use super::{Connection, Failure, Target};
+use crate::base::relay::event_loop::within;
+use crate::base::relay::socket::{PATIENCE, Socket, malformed};
+use crate::base::relay::{Broken, transfer};
+use crate::base::text::printable;
 
 /// How long a connection may wait for its next request.
 const IDLE_LIMIT: Duration = Duration::from_secs(60);
@@ -23,8 +23,8 @@ enum Then {
     Close,
 }
 
-impl Visit {
-    pub(super) async fn proxy(&self, client: &Socket) {
+impl Connection {
+    pub async fn proxy(&self, client: &Socket) {
         let mut kept = None;
         while within(IDLE_LIMIT, client.has_more()).await.unwrap_or(false) {
             let request = match within(PATIENCE, client.parse(LONGEST_HEAD, Request::parse)).await {
@@ -213,7 +213,7 @@ fn bad_request(error: &io::Error) -> Vec<u8> {
 }
 
 /// The text is the reason phrase too, because that is all that most clients show of a refused tunnel.
-pub(super) fn reply(status: u16, text: &str) -> Vec<u8> {
+pub fn reply(status: u16, text: &str) -> Vec<u8> {
     let text = format!("permbox: {}", printable(text));
     let reason = text.replace(|character: char| !character.is_ascii(), "?");
     format!(

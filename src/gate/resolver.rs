@@ -18,12 +18,12 @@ const FRESH_FOR: Duration = Duration::from_secs(1);
 const MOST_LOOKUPS: usize = 1024;
 
 #[derive(Default)]
-pub(super) struct Resolver {
+pub struct Resolver {
     lookups: Mutex<HashMap<String, Arc<Lookup>>>,
     own_addresses: Mutex<Option<(Instant, Vec<IpAddr>)>>,
 }
 
-pub(super) struct Lookup {
+pub struct Lookup {
     pub started: Instant,
     answer: OnceLock<(Instant, Result<Vec<IpAddr>, String>)>,
     waiting: Mutex<Vec<Waker>>,
@@ -31,7 +31,7 @@ pub(super) struct Lookup {
 
 impl Resolver {
     /// Joins the look-up of `name` that is under way or fresh, or else starts one.
-    pub(super) fn look_up(&self, name: &str) -> io::Result<Arc<Lookup>> {
+    pub fn look_up(&self, name: &str) -> io::Result<Arc<Lookup>> {
         let mut lookups = self.lookups.lock();
         lookups.retain(|_, lookup| {
             lookup
@@ -62,7 +62,7 @@ impl Resolver {
     }
 
     /// Whether one of this machine's interfaces has `address`. True if that cannot be told.
-    pub(super) fn is_own(&self, address: IpAddr) -> bool {
+    pub fn is_own(&self, address: IpAddr) -> bool {
         let mut known = self.own_addresses.lock();
         if known
             .as_ref()
@@ -95,7 +95,7 @@ impl Lookup {
         self.waiting.lock().drain(..).for_each(Waker::wake);
     }
 
-    pub(super) async fn addresses(&self) -> io::Result<Vec<IpAddr>> {
+    pub async fn addresses(&self) -> io::Result<Vec<IpAddr>> {
         let mut is_waiting = false;
         poll_fn(|context| {
             let mut waiting = self.waiting.lock();

@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use super::hello::tests::hello;
 use super::*;
+use crate::base::relay::relay;
 
 /// `sample` with a few bytes changed, added or removed.
 pub fn damaged(sample: &[u8], random: &mut fastrand::Rng) -> Vec<u8> {

@@ -2,17 +2,18 @@
 
 use std::io::ErrorKind;
 
-use super::event_loop::within;
 use super::hello::{ACCESS_DENIED, LONGEST_HELLO, server_name};
-use super::relay::{Broken, both_ways, to_end};
-use super::socket::{PATIENCE, Socket};
-use super::{Failure, Target, Visit};
-use crate::denial::Cause;
-use crate::policy::hosts::{Host, Net};
+use super::{Connection, Failure, Target};
+use crate::base::denial::Cause;
+use crate::base::relay::event_loop::within;
+use crate::base::relay::socket::{PATIENCE, Socket};
+use crate::base::relay::{Broken, both_ways, to_end};
+use crate::policy::hosts::Net;
+use crate::policy::hosts::host::Host;
 
-impl Visit {
+impl Connection {
     /// Serves a client that connected straight to `target`'s address, knowing nothing of the proxy.
-    pub(super) async fn transparent(&self, client: &Socket, target: &Target) {
+    pub async fn transparent(&self, client: &Socket, target: &Target) {
         match self.gate.open_tunnel(target).await {
             Ok(server) => return self.tunnel(client, &server, target).await,
             Err(Failure::Refused(cause) | Failure::Upstream(cause)) => self.report(target, cause),
@@ -22,7 +23,7 @@ impl Visit {
     }
 
     /// The server is heard from the start, since in many protocols it speaks first.
-    pub(super) async fn tunnel(&self, client: &Socket, server: &Socket, target: &Target) {
+    pub async fn tunnel(&self, client: &Socket, server: &Socket, target: &Target) {
         let outward = async {
             if client.has_more().await.or(Err(Broken::Source))? {
                 self.check_hello(client, target).await?;

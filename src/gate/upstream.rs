@@ -7,18 +7,19 @@ use ipnet::IpNet;
 use percent_encoding::percent_decode_str;
 
 use super::{Failure, Target};
-use crate::denial::Cause;
-use crate::policy::hosts::{Host, ProxyVariables, Url, parse_authority};
-use crate::text::say;
+use crate::base::denial::Cause;
+use crate::base::text::say;
+use crate::policy::hosts::ProxyVariables;
+use crate::policy::hosts::host::{Host, Url, parse_authority};
 
 #[derive(Default)]
-pub(super) struct Upstream {
+pub struct Upstream {
     https: Option<Proxy>,
     http: Option<Proxy>,
     bypass: String,
 }
 
-pub(super) struct Proxy {
+pub struct Proxy {
     pub at: Target,
     /// A `Proxy-Authorization` line, or nothing.
     pub login: String,
@@ -26,7 +27,7 @@ pub(super) struct Proxy {
 }
 
 impl Upstream {
-    pub(super) fn new(variables: &ProxyVariables) -> Result<Self> {
+    pub fn new(variables: &ProxyVariables) -> Result<Self> {
         let proxy = |setting: &Option<(&'static str, String)>| {
             let parsed = setting.as_ref().map(|(variable, url)| {
                 Proxy::parse(variable, url.trim()).with_context(|| {
@@ -51,14 +52,14 @@ impl Upstream {
     }
 
     /// Either variable serves for both kinds of traffic when it is the only one, as in Claude Code.
-    pub(super) fn for_tunnel(&self, target: &Target) -> Option<&Proxy> {
+    pub fn for_tunnel(&self, target: &Target) -> Option<&Proxy> {
         self.https
             .as_ref()
             .or(self.http.as_ref())
             .filter(|_| !self.is_bypassed(target))
     }
 
-    pub(super) fn for_plain(&self, target: &Target) -> Option<&Proxy> {
+    pub fn for_plain(&self, target: &Target) -> Option<&Proxy> {
         self.http
             .as_ref()
             .or(self.https.as_ref())
@@ -120,7 +121,7 @@ impl Proxy {
         })
     }
 
-    pub(super) fn failure(&self, what: &str) -> Failure {
+    pub fn failure(&self, what: &str) -> Failure {
         Failure::Upstream(Cause {
             rule: format!("your proxy at {} {what}", self.at),
             source: self.variable.to_owned(),

@@ -7,14 +7,14 @@ use nix::sys::uio::{RemoteIoVec, process_vm_readv, process_vm_writev};
 use nix::unistd::Pid;
 use rustix::io::Errno;
 
-use super::channel::Notice;
+use super::Guard;
 use super::waiting::Wait;
-use super::{Guard, Result};
-use crate::denial::{Cause, Denial, Kind};
-use crate::sys::from_nix;
+use crate::base::denial::{Cause, Denial, Kind};
+use crate::base::path::PATH_MAX;
+use crate::protocol::messages::Notice;
 use crate::sys::listener::Notification;
+use crate::sys::{Result, from_nix};
 
-pub const PATH_MAX: usize = libc::PATH_MAX as usize;
 /// Every page size is a multiple of this.
 const PAGE: usize = 4096;
 /// Most paths fit, and copying a whole page would cost more than a second read saves.

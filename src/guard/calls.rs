@@ -4,8 +4,9 @@
 use libc::*;
 
 use super::caller::{Caller, Outcome, Reply};
-use super::files::{attributes, entries, moves, open, staging};
-use super::{Walls, exec, ipc, net, processes, signals};
+use super::{exec, ipc, net, processes, signals};
+use crate::guard::files::{attributes, entries, moves, open, staging};
+use crate::plan::walls::Walls;
 use crate::sys::ipc::Family;
 
 /// Calls from here on fail with ENOSYS, as on an older kernel. The first of them is `setxattrat`.

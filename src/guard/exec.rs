@@ -7,19 +7,22 @@ use std::path::{Path, PathBuf};
 
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use parking_lot::Mutex;
+use parking_lot::{Mutex, RwLock};
 use rustc_hash::FxHashMap;
 use rustix::fs::{self, Access, OFlags};
 use rustix::io::Errno;
 
 use super::caller::{Caller, Name, Outcome, Reply};
-use super::files::judge::judge;
-use super::files::locate::{self, Follow, Place};
-use super::files::{Facts, Identity, held};
-use super::{Guard, Result, interpreter};
-use crate::denial::{Cause, Kind};
-use crate::policy::{Policy, Reach};
-use crate::sys;
+use super::{Guard, interpreter};
+use crate::base::denial::{Cause, Kind};
+use crate::base::file_stat::{FileId, FileStat};
+use crate::guard::files::held;
+use crate::guard::files::judge::judge;
+use crate::guard::files::locate::{self, Follow, Place};
+use crate::policy::Policy;
+use crate::policy::access::Reach;
+use crate::policy::decide::Operation;
+use crate::sys::{Result, process};
 
 /// Searched as well as PATH, which often lacks the `sbin` ones.
 const USUAL_FOLDERS: [&str; 6] = [
@@ -46,7 +49,7 @@ const MOST_INTERPRETERS: usize = 6;
 
 pub struct Programs {
     /// The installed files of denied programs, with their names.
-    installed: FxHashMap<Identity, OsString>,
+    installed: RwLock<FxHashMap<FileId, OsString>>,
     /// Threads that were let through to execve and have not been seen since, with their process.
     unconfirmed: Mutex<FxHashMap<i32, i32>>,
     any_unconfirmed: AtomicBool,
@@ -88,7 +91,7 @@ fn check(
     let judged = judge(caller, place);
     if place.named || !held::rights(caller, place, found).read {
         judged.require_name(Kind::Exec)?;
-        judged.may_read(Kind::Exec)?;
+        judged.permit_as(Operation::Read, Kind::Exec)?;
         judged.check_other_names(facts, Kind::Exec)?;
     }
     let arguments = arguments()?;
@@ -182,24 +185,28 @@ fn read_arguments(caller: &Caller, list: u64) -> Result<Vec<OsString>> {
 impl Programs {
     pub fn find(policy: &Policy, search_path: &[PathBuf]) -> Self {
         Self {
-            installed: find_installed(policy, search_path),
+            installed: find_installed(policy, search_path).into(),
             unconfirmed: Mutex::default(),
             any_unconfirmed: AtomicBool::new(false),
         }
     }
 
+    pub fn refresh(&self, policy: &Policy, search_path: &[PathBuf]) {
+        *self.installed.write() = find_installed(policy, search_path);
+    }
+
     /// The rule that denies this file as a program, under whatever name it was reached.
-    pub fn denies_file(&self, guard: &Guard, path: &Path, facts: &Facts) -> Option<Cause> {
+    pub fn denies_file(&self, guard: &Guard, path: &Path, facts: &FileStat) -> Option<Cause> {
         if !facts.is_program() {
             return None;
         }
-        if let Some(name) = self.installed.get(&facts.identity) {
+        if let Some(name) = self.installed.read().get(&facts.identity) {
             return guard.policy.program_cause(name);
         }
         // One that is off PATH, or was installed after the search. The project's own files may
         // be read whatever they are called.
         let cause = guard.policy.program_cause(path.file_name()?)?;
-        (facts.links <= MOST_NAMES && guard.policy.standing(path, false).reach == Reach::Read)
+        (facts.links <= MOST_NAMES && guard.policy.access(path, false).reach == Reach::Read)
             .then_some(cause)
     }
 
@@ -235,11 +242,11 @@ impl Programs {
         unconfirmed.remove(&execing);
         self.any_unconfirmed
             .store(!unconfirmed.is_empty(), Ordering::Release);
-        verdict.or_else(|error| sys::process::kill(thread, libc::SIGKILL).and(Err(error)))
+        verdict.or_else(|error| process::kill(thread, libc::SIGKILL).and(Err(error)))
     }
 }
 
-fn find_installed(policy: &Policy, search_path: &[PathBuf]) -> FxHashMap<Identity, OsString> {
+fn find_installed(policy: &Policy, search_path: &[PathBuf]) -> FxHashMap<FileId, OsString> {
     let mut installed = FxHashMap::default();
     let mut folders: Vec<_> = search_path
         .iter()
@@ -261,7 +268,7 @@ fn find_installed(policy: &Policy, search_path: &[PathBuf]) -> FxHashMap<Identit
             let is_itself = real
                 .file_name()
                 .is_some_and(|real| real.as_bytes().starts_with(name.as_bytes()));
-            if let Some(facts) = Facts::at(&real)
+            if let Some(facts) = FileStat::at(&real)
                 .ok()
                 .filter(|facts| is_itself && facts.links <= MOST_NAMES)
             {

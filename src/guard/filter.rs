@@ -161,8 +161,8 @@ impl Assembler {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::guard::calls::Test;
-    use crate::guard::{Namespaces, Walls};
+    use crate::guard::calls::{self, Test};
+    use crate::plan::walls::{Namespaces, Walls};
 
     fn interpret(program: &[sock_filter], arch: u32, number: u32, arguments: [u32; 6]) -> u32 {
         let (mut accumulator, mut next) = (0, 0);

@@ -4,7 +4,7 @@ use std::fs::File;
 use std::io;
 use std::os::unix::fs::FileExt;
 
-use super::caller::PATH_MAX;
+use crate::base::path::PATH_MAX;
 
 /// The kernel reads this much of a `#!` line.
 const SCRIPT_HEAD: usize = 256;

@@ -3,7 +3,6 @@
 
 mod caller;
 pub mod calls;
-pub mod channel;
 mod exec;
 pub mod files;
 pub mod filter;
@@ -11,15 +10,14 @@ mod interpreter;
 mod ipc;
 mod net;
 mod processes;
-pub mod procfs;
+mod requests;
 mod signals;
 mod waiting;
-mod walls;
 mod workers;
 
 use std::fs::File;
-use std::io::Write;
 use std::os::fd::{AsFd, OwnedFd};
+use std::os::unix::fs::FileExt;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -28,21 +26,21 @@ use std::time::{Duration, Instant};
 
 use parking_lot::RwLock;
 use rustix::event::{EventfdFlags, PollFd, PollFlags, Timespec, eventfd, poll};
-use rustix::fs::MemfdFlags;
 use rustix::io::{Errno, retry_on_intr};
 
-use caller::{Caller, Outcome, Reply};
-use calls::{Action, Handler, Row};
-use channel::{Channel, Supervisor};
-use files::held::Streams;
-use procfs::Proc;
-pub use walls::{Namespaces, Walls};
-
+use self::caller::{Caller, Outcome, Reply};
+use self::calls::{Action, Handler, Row};
+use self::files::concurrent_runs;
+use self::files::held::Streams;
+use self::net::forward;
+use self::requests::Supervisor;
+use crate::base::file_stat::FileStat;
+use crate::base::procfs::Proc;
+use crate::plan::walls::Walls;
 use crate::policy::Policy;
-use crate::sys::from_io;
+use crate::protocol::channel::Channel;
 use crate::sys::listener::{Listener, Notification};
-
-pub type Result<T, E = Errno> = std::result::Result<T, E>;
+use crate::sys::{Result, from_io};
 
 /// How often waiting calls are checked for signals.
 const SIGNAL_CHECK: Duration = Duration::from_millis(20);
@@ -51,7 +49,7 @@ const SIGNAL_CHECK: Duration = Duration::from_millis(20);
 const ATTEMPTS: usize = 16;
 
 /// What the guard is told about its launch.
-pub struct Brief {
+pub struct GuardConfig {
     pub policy: Arc<Policy>,
     pub walls: Walls,
     pub run_dir: PathBuf,
@@ -63,11 +61,14 @@ pub struct Brief {
 
 pub struct Guard {
     policy: Arc<Policy>,
+    /// The folders that the command's own Landlock layer lets it list.
+    listable: Vec<PathBuf>,
+    search_path: Vec<PathBuf>,
     walls: Walls,
     run_dir: PathBuf,
     launch_terminal: u64,
     streams: Streams,
-    company: files::Company,
+    concurrent_runs: concurrent_runs::ConcurrentRuns,
     uid: u32,
 
     listener: Listener,
@@ -90,7 +91,7 @@ pub struct Guard {
 impl Guard {
     /// A guard for the calls of `rows`. It lives as long as the process. `listener` need not be one until [`Self::start`].
     pub fn new(
-        brief: Brief,
+        config: GuardConfig,
         rows: &[Row],
         listener: OwnedFd,
         supervisor: Channel,
@@ -101,17 +102,19 @@ impl Guard {
                 handlers[row.number as usize] = Some(handler);
             }
         }
-        let Brief {
+        let GuardConfig {
             policy,
             walls,
             run_dir,
             search_path,
             launch_terminal,
             streams,
-        } = brief;
+        } = config;
         let guard = Box::leak(Box::new(Self {
             programs: exec::Programs::find(&policy, &search_path),
-            company: files::Company::join(policy.workspaces()),
+            concurrent_runs: concurrent_runs::ConcurrentRuns::join(policy.workspaces()),
+            listable: policy.listable_folders().map(PathBuf::from).collect(),
+            search_path,
             policy,
             walls,
             run_dir,
@@ -141,7 +144,7 @@ impl Guard {
     }
 
     /// The chores get a thread of their own, because the sandbox can make them slow.
-    pub fn start_tending(&'static self) -> Result<()> {
+    pub fn start_housekeeping(&'static self) -> Result<()> {
         spawn("housekeeping", || self.tend()).map(drop)
     }
 
@@ -158,7 +161,7 @@ impl Guard {
             let mut watched: Vec<_> = watched
                 .map(|file| PollFd::from_borrowed_fd(file, PollFlags::IN))
                 .collect();
-            let forward_check = (!forwards.is_empty()).then_some(net::FORWARD_CHECK);
+            let forward_check = (!forwards.is_empty()).then_some(forward::FORWARD_CHECK);
             let pauses = [
                 self.waiting.pause(),
                 self.files.staging.pause(),
@@ -182,7 +185,7 @@ impl Guard {
                 self.waiting.interrupt(self);
                 signals_checked = Instant::now();
             }
-            if forwards_checked.elapsed() >= net::FORWARD_CHECK {
+            if forwards_checked.elapsed() >= forward::FORWARD_CHECK {
                 self.network.forwards.prune(self);
                 forwards_checked = Instant::now();
             }
@@ -193,6 +196,19 @@ impl Guard {
     pub fn finish(&self) {
         self.files.staging.commit_closed(self, None);
         self.network.forwards.prune(self);
+    }
+
+    /// Holds the deny rules of the encoded policy in `file` too, from now on.
+    fn tighten(&self, file: OwnedFd) -> Result<()> {
+        let mut encoded = vec![0; FileStat::of(&file)?.size as usize];
+        File::from(file)
+            .read_exact_at(&mut encoded, 0)
+            .map_err(from_io)?;
+        let later = postcard::from_bytes(&encoded).map_err(|_| Errno::BADMSG)?;
+        self.policy.tighten(later);
+        self.programs.refresh(&self.policy, &self.search_path);
+        self.files.forget_links();
+        Ok(())
     }
 
     fn handle(&self, call: Notification) {
@@ -267,11 +283,4 @@ fn spawn(name: &str, work: impl FnOnce() -> Result<()> + Send + 'static) -> Resu
         .spawn(work)
         .map(|handle| handle.thread().clone())
         .map_err(from_io)
-}
-
-/// A file in memory that holds `content`.
-pub fn memory_file(content: &[u8]) -> Result<OwnedFd> {
-    let mut file = File::from(rustix::fs::memfd_create(c"permbox", MemfdFlags::CLOEXEC)?);
-    file.write_all(content).map_err(from_io)?;
-    Ok(file.into())
 }

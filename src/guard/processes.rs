@@ -3,7 +3,7 @@
 use rustix::io::Errno;
 
 use super::caller::{Caller, DONE, Outcome, Reply};
-use crate::sys;
+use crate::sys::process;
 
 /// Lets the call run if `pid`, which is in a register, names a thread of the sandbox.
 pub fn only_inside(caller: &Caller, pid: i32) -> Outcome {
@@ -43,9 +43,7 @@ pub fn kill(caller: &Caller) -> Outcome {
     };
     let members: Vec<_> = proc.sandboxed_processes()?.filter(is_member).collect();
     caller.still_waiting()?;
-    let results = members
-        .into_iter()
-        .map(|pid| sys::process::kill(pid, signal));
+    let results = members.into_iter().map(|pid| process::kill(pid, signal));
     results
         .reduce(Result::or)
         .unwrap_or(Err(Errno::SRCH))

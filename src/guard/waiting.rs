@@ -7,7 +7,7 @@ use rustix::io::Errno;
 
 use super::Guard;
 use super::caller::{Outcome, Reply};
-use super::files::Identity;
+use crate::base::file_stat::FileId;
 use crate::sys::listener::Notification;
 
 /// Tries the call again; `None` if it would still block.
@@ -16,8 +16,8 @@ type Attempt = Box<dyn FnMut(&Guard) -> Option<Outcome> + Send>;
 /// One end of a FIFO.
 #[derive(Clone, Copy, PartialEq)]
 pub enum End {
-    Reading(Identity),
-    Writing(Identity),
+    Reading(FileId),
+    Writing(FileId),
 }
 
 pub struct Wait {

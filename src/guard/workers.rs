@@ -13,8 +13,8 @@ use parking_lot::{Condvar, Mutex};
 use rustix::event::{PollFd, PollFlags, poll};
 use rustix::thread::sched_getaffinity;
 
-use super::{Guard, Result, spawn};
-use crate::sys::scheduling;
+use super::{Guard, spawn};
+use crate::sys::{Result, scheduling};
 
 /// A command that makes fewer calls is over before a second thread has paid for itself.
 const CALLS_BEFORE_GROWING: usize = 32;

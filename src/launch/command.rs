@@ -11,13 +11,13 @@ use nix::sys::signal::{SigSet, Signal};
 use nix::unistd::{Pid, execvpe, getppid};
 use rustix::io::{Errno, FdFlags, fcntl_setfd};
 
-use super::FAILED;
-use super::init::Failure;
 use super::landlock::CommandLayer;
-use super::plan::{Plan, Prepared};
-use crate::guard::channel::Channel;
-use crate::sys;
-use crate::text::say;
+use super::prepared::Prepared;
+use crate::base::text::say;
+use crate::plan::Plan;
+use crate::protocol::channel::Channel;
+use crate::protocol::control::{FAILED, Failure};
+use crate::sys::{listener, process};
 
 pub struct Start<'a> {
     pub plan: &'a Plan,
@@ -33,7 +33,7 @@ impl Start<'_> {
     /// Confines this process, reports to the guard, waits for its word, and becomes the command.
     /// The seccomp listener takes the place of `listener_slot`, in a table shared with the guard.
     pub fn run(&self, listener_slot: &mut OwnedFd) -> u8 {
-        let (plan, channel) = (self.plan, self.channel);
+        let channel = self.channel;
         let confined = self.confine(listener_slot);
         if channel.send(&confined, None).is_err()
             || confined.is_err()
@@ -42,11 +42,17 @@ impl Start<'_> {
             return FAILED;
         }
         // Rust's runtime ignores SIGPIPE, and that would be inherited.
-        let Err(error) = sys::process::restore_default(Signal::SIGPIPE)
+        let Err(error) = process::restore_default(Signal::SIGPIPE)
             .and_then(|()| self.mask.thread_set_mask())
-            .and_then(|()| execvpe(&plan.program, &plan.arguments, &self.prepared.environment));
+            .and_then(|()| {
+                execvpe(
+                    &self.prepared.program,
+                    &self.prepared.arguments,
+                    &self.prepared.environment,
+                )
+            });
         report_exec_failure(
-            OsStr::from_bytes(plan.arguments[0].as_bytes()),
+            OsStr::from_bytes(self.prepared.arguments[0].as_bytes()),
             &error.into(),
         )
     }
@@ -63,12 +69,12 @@ impl Start<'_> {
                 .map(CommandLayer::enter)
                 .transpose()
                 .context("cannot confine the command with Landlock")?;
-            sys::listener::install_trapping_filter(filter, listener_slot)
+            listener::install_trapping_filter(filter, listener_slot)
                 .map_err(|error| Failure::Guard(explain_listener(error)))?;
         } else {
-            sys::listener::install_filter(filter).context("cannot install the seccomp filter")?;
+            listener::install_filter(filter).context("cannot install the seccomp filter")?;
         }
-        sys::process::close_others_on_exec().context("cannot close inherited descriptors")?;
+        process::close_others_on_exec().context("cannot close inherited descriptors")?;
         if let Some(pipe) = &self.prepared.key_pipe {
             fcntl_setfd(pipe, FdFlags::empty()).context("cannot pass on the API key")?;
         }

@@ -1,83 +1,35 @@
 //! The guard's process: raises the walls, forks the command, and is init to all that it starts.
 
-use std::io::{self, IoSliceMut};
+use std::io::IoSliceMut;
 use std::os::fd::{AsFd, OwnedFd};
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Context, Result};
 use nix::sched::CloneFlags;
 use nix::sys::prctl;
 use nix::sys::signal::{Signal, kill};
 use nix::sys::uio::{RemoteIoVec, process_vm_readv};
 use nix::unistd::{Pid, getppid};
 use rustix::event::{PollFd, PollFlags, poll};
-use rustix::io::Errno;
 use rustix::process::{WaitOptions, wait};
 use rustix::stdio;
-use serde::{Deserialize, Serialize};
 
-use super::job::Job;
-use super::leftovers::{Kind, Leftovers};
-use super::namespaces::{self, Outside, Refusal};
-use super::plan::{Plan, Prepared};
-use super::{FAILED, command, landlock, privileges, tree};
-use crate::guard::channel::Channel;
+use super::namespaces::{self, Outside};
+use super::prepared::Prepared;
+use super::{command, landlock, privileges, tree};
+use crate::base::procfs::Proc;
+use crate::base::text::say;
 use crate::guard::files::held::Streams;
-use crate::guard::procfs::Proc;
-use crate::guard::{Brief, Guard};
-use crate::sys;
-use crate::text::say;
+use crate::guard::{Guard, GuardConfig};
+use crate::plan::Plan;
+use crate::protocol::channel::Channel;
+use crate::protocol::control::{Event, FAILED, Failure, Relay};
+use crate::state::leftovers::{Kind, Leftovers};
+use crate::supervisor::job::Job;
+use crate::sys::process;
 
 /// The guard rarely has more than this many open.
 const USUAL_DESCRIPTORS: i32 = 256;
 const KILLED: u8 = 128 + libc::SIGKILL as u8;
-
-/// From the supervisor to the guard: a signal for the command.
-#[derive(Serialize, Deserialize)]
-pub struct Relay {
-    pub signal: i32,
-    /// How many of the command's stops the supervisor had heard of.
-    pub stops_seen: u64,
-}
-
-/// From the guard to the supervisor.
-#[derive(Serialize, Deserialize)]
-pub enum Event {
-    Failed(Failure),
-    Started,
-    Stopped(i32),
-    Continued,
-    /// Sent once nothing else is left running.
-    Exited(u8),
-}
-
-#[derive(Serialize, Deserialize)]
-pub enum Failure {
-    Namespaces(Refusal),
-    /// The guard cannot work on this host.
-    Guard(String),
-    Other(String),
-}
-
-impl From<anyhow::Error> for Failure {
-    fn from(error: anyhow::Error) -> Self {
-        Self::Other(format!("{:#}", explain(error)))
-    }
-}
-
-/// Adds the way out to an error that a full process table has caused.
-pub fn explain(error: anyhow::Error) -> anyhow::Error {
-    let is_full = error.downcast_ref() == Some(&Errno::AGAIN)
-        || error
-            .downcast_ref::<io::Error>()
-            .and_then(Errno::from_io_error)
-            == Some(Errno::AGAIN);
-    match is_full {
-        true => anyhow!(
-            "{error:#}; no more processes or threads can start, so end some, or raise `ulimit -u` or the container's limit"
-        ),
-        false => error,
-    }
-}
 
 pub struct Init<'a> {
     pub plan: &'a Plan,
@@ -100,7 +52,7 @@ impl Init<'_> {
         self.leftovers.close_for_writing();
         let mut reach = tree::Reach::Search;
         let ending = self
-            .raise_walls(stdout, &mut reach)
+            .confine_guard(stdout, &mut reach)
             .and_then(|()| self.start_command(requests));
         let ending = ending
             .and_then(|running| Ok((self.watch(&running).context("the guard failed")?, running)));
@@ -114,7 +66,7 @@ impl Init<'_> {
         };
         // The supervisor could be killed after the guard has gone. It still needs the temp folder.
         (self.leftovers).remove_quietly(|kind| matches!(kind, Kind::Reserved | Kind::Entry(_)));
-        crate::gate::drain();
+        crate::base::relay::delivery::drain();
         let was_killed = matches!(event, Event::Exited(KILLED));
         if self.control.send(&event, None).is_err() || was_killed {
             // A pipeline must not wait for the guard. Since the command started, stdin is /dev/null.
@@ -126,7 +78,11 @@ impl Init<'_> {
         0
     }
 
-    fn raise_walls(&self, stdout: Option<OwnedFd>, reach: &mut tree::Reach) -> Result<(), Failure> {
+    fn confine_guard(
+        &self,
+        stdout: Option<OwnedFd>,
+        reach: &mut tree::Reach,
+    ) -> Result<(), Failure> {
         let (policy, walls) = (&self.plan.policy, self.plan.walls);
         namespaces::set_up(walls.namespaces, self.outside).map_err(Failure::Namespaces)?;
         // Yama lets the guard read only its descendants, so daemons must stay among them.
@@ -136,7 +92,7 @@ impl Init<'_> {
             stdio::dup2_stdout(stdout).context("cannot redirect stdout")?;
         }
         if let Some(features) = self.plan.landlock {
-            landlock::lay_floor(features, policy.floor())
+            landlock::apply_floor(features, &policy.floor)
                 .context("cannot lay the Landlock floor")?;
         }
         // A signal to everyone is too dangerous to send on trust.
@@ -152,7 +108,7 @@ impl Init<'_> {
         let layer = plan
             .landlock
             .filter(|_| plan.walls.guard)
-            .map(landlock::command_layer);
+            .map(|features| landlock::command_layer(features, plan.policy.listable_folders()));
         let layer = layer
             .transpose()
             .context("cannot prepare the command's Landlock layer")?;
@@ -171,7 +127,7 @@ impl Init<'_> {
             guard: Pid::this(),
             channel: &theirs,
         };
-        let command = sys::process::fork(CloneFlags::CLONE_FILES, || start.run(&mut listener))
+        let command = process::fork(CloneFlags::CLONE_FILES, || start.run(&mut listener))
             .context("cannot fork the command")?;
         // Where /proc is another PID namespace's, no search would find it.
         let guard = self
@@ -189,28 +145,28 @@ impl Init<'_> {
         requests: Channel,
     ) -> Result<Option<&'static Guard>, Failure> {
         let plan = self.plan;
-        let brief = self
-            .brief()
+        let config = self
+            .config()
             .context("cannot read /proc; it must be mounted")?;
         let guard = plan
             .walls
             .guard
-            .then(|| Guard::new(brief, &self.prepared.rows, listener, requests));
+            .then(|| Guard::new(config, &self.prepared.rows, listener, requests));
         let guard = guard.transpose().context("cannot prepare the guard")?;
         // Later the command may have filled the process table.
         if let Some(guard) = guard {
             guard
-                .start_tending()
+                .start_housekeeping()
                 .context("cannot start the guard's threads")?;
-            crate::gate::start().context("cannot start the guard's threads")?;
+            crate::base::relay::event_loop::start().context("cannot start the guard's threads")?;
         }
-        stand_apart().context("cannot detach the guard")?;
+        detach().context("cannot detach the guard")?;
         self.await_confinement(command, ours)?;
 
         if plan.walls.guard {
             check_memory_access(command)?;
         }
-        super::supervisor::release_streams(true).context("cannot detach the guard")?;
+        crate::sys::process::release_streams(true).context("cannot detach the guard")?;
 
         // Only now is it certain which walls there are, and the command does not have the terminal yet.
         self.announce();
@@ -221,9 +177,9 @@ impl Init<'_> {
         Ok(guard)
     }
 
-    fn brief(&self) -> Result<Brief> {
-        Ok(Brief {
-            policy: self.plan.policy.clone(),
+    fn config(&self) -> Result<GuardConfig> {
+        Ok(GuardConfig {
+            policy: self.plan.policy.shared.clone(),
             walls: self.plan.walls,
             run_dir: self.plan.run_dir.clone(),
             search_path: self.plan.search_path.clone(),
@@ -307,19 +263,19 @@ impl Init<'_> {
                 signal == libc::SIGCONT && stops > 0 && !(is_stopped && stops_seen == stops);
             if !is_stale {
                 // The command has not been reaped, so its PID is still its own.
-                let _ = sys::process::kill(running.command.as_raw(), signal);
+                let _ = process::kill(running.command.as_raw(), signal);
             }
         }
     }
 }
 
 /// Sheds what the command had to inherit, and the guard must not keep.
-fn stand_apart() -> Result<()> {
+fn detach() -> Result<()> {
     // In a session of its own it outlives a SIGKILL to the job, and can kill what is left.
     nix::unistd::setsid()?;
     prctl::set_dumpable(false)?;
     std::env::set_current_dir("/")?;
-    Ok(sys::process::raise_descriptor_limit()?)
+    Ok(process::raise_descriptor_limit()?)
 }
 
 /// The guard reads each path out of its caller's memory.

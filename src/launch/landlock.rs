@@ -12,9 +12,9 @@ use rustix::fs::{self, FileType, OFlags};
 use rustix::io::Errno;
 use rustix::stdio;
 
-use super::host::Landlock;
-use crate::pinned::open_canonical;
-use crate::policy::Tree;
+use crate::base::path::open_canonical;
+use crate::plan::host::Landlock;
+use crate::policy::access::Tree;
 
 fn file_rights(features: Landlock) -> BitFlags<AccessFs> {
     AccessFs::from_all(if features.truncate { ABI::V3 } else { ABI::V2 })
@@ -25,7 +25,7 @@ fn strict_ruleset() -> Ruleset {
 }
 
 /// Confines this process, and so the command, to `trees`.
-pub fn lay_floor(features: Landlock, trees: &[Tree]) -> Result<()> {
+pub fn apply_floor(features: Landlock, trees: &[Tree]) -> Result<()> {
     let read = AccessFs::from_read(ABI::V2);
     let write = file_rights(features) & !(AccessFs::MakeChar | AccessFs::MakeBlock);
     let mut ruleset = strict_ruleset().handle_access(file_rights(features))?;
@@ -52,8 +52,8 @@ pub fn lay_floor(features: Landlock, trees: &[Tree]) -> Result<()> {
     Ok(())
 }
 
-/// Leaves the command only what execve(2) needs. All else it must get from the guard, so a call
-/// that the filter has missed fails.
+/// Leaves the command only what execve(2) needs, and the listing of the workspace. All else it must
+/// get from the guard, so a call that the filter has missed fails.
 pub struct CommandLayer(RulesetCreated);
 
 impl CommandLayer {
@@ -63,7 +63,10 @@ impl CommandLayer {
     }
 }
 
-pub fn command_layer(features: Landlock) -> Result<CommandLayer> {
+pub fn command_layer<'a>(
+    features: Landlock,
+    listable: impl Iterator<Item = &'a Path>,
+) -> Result<CommandLayer> {
     let mut ruleset = strict_ruleset().handle_access(file_rights(features))?;
     if features.tcp {
         ruleset = ruleset.handle_access(AccessNet::BindTcp | AccessNet::ConnectTcp)?;
@@ -77,6 +80,9 @@ pub fn command_layer(features: Landlock) -> Result<CommandLayer> {
         Path::new("/"),
         AccessFs::Execute | AccessFs::ReadFile,
     )?;
+    for folder in listable {
+        grant_path(&mut layer, folder, AccessFs::ReadDir.into())?;
+    }
     Ok(CommandLayer(layer))
 }
 

@@ -9,22 +9,23 @@ use std::process::Command;
 use anyhow::{Context, Result, bail};
 
 use super::command::report_exec_failure;
-use crate::environment::Environment;
-use crate::policy::{self, Config, Reach, TEMP_ROOTS, way_to};
-use crate::text::say;
+use crate::base::environment::Environment;
+use crate::base::resolve::way_to;
+use crate::base::text::say;
+use crate::policy::access::TEMP_ROOTS;
+use crate::rules::{self, workspace};
+use crate::state::config::Config;
 
 /// Becomes `command`, unless a sandbox could have written the program.
 pub fn run_outside(environment: &Environment, flags: Config, command: &[OsString]) -> Result<u8> {
     // The home directory is no workspace, but a fine place to type these.
-    let has_workspace = policy::find_workspace(environment).is_ok();
+    let has_workspace = workspace::find_workspace(environment).is_ok();
     let policy = has_workspace
-        .then(|| policy::load(environment, flags, command, None))
+        .then(|| rules::load(environment, flags, command, None))
         .transpose()?;
     let is_writable = |path: &Path| match &policy {
         // A profile may make the workspace read-only now, but not for the run before.
-        Some(policy) => {
-            policy.standing(path, false).reach > Reach::Read || path.starts_with(&policy.workspace)
-        }
+        Some(policy) => policy.may_be_written(path, false) || path.starts_with(&policy.workspace),
         None => TEMP_ROOTS.iter().any(|root| path.starts_with(root)),
     };
     let is_exposed = |path: &Path| way_to(path).iter().any(|step| is_writable(step));

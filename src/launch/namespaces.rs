@@ -11,9 +11,10 @@ use nix::sched::CloneFlags;
 use nix::sys::wait::waitpid;
 use nix::unistd::{Gid, Pid, Uid};
 
-use crate::guard::Namespaces;
-use crate::guard::channel::Channel;
-use crate::sys;
+use crate::plan::walls::Namespaces;
+use crate::protocol::channel::Channel;
+use crate::protocol::control::Refusal;
+use crate::sys::{process, socket};
 
 /// The outer IDs, which cannot be asked for from inside until they are mapped.
 #[derive(Clone, Copy)]
@@ -23,29 +24,12 @@ pub struct Outside {
     supervisor: Pid,
 }
 
-/// A set-up that failed, and what is left to try.
-#[derive(serde::Serialize, serde::Deserialize)]
-pub struct Refusal {
-    pub reason: String,
-    pub network_works: bool,
-}
-
 impl Outside {
     pub fn current() -> Self {
         Self {
             user: Uid::effective(),
             group: Gid::effective(),
             supervisor: Pid::this(),
-        }
-    }
-}
-
-impl Refusal {
-    pub fn fallback(&self) -> Namespaces {
-        if self.network_works {
-            Namespaces::Network
-        } else {
-            Namespaces::None
         }
     }
 }
@@ -82,7 +66,7 @@ fn set_up_network(Outside { user, group, .. }: Outside) -> Result<()> {
     write("/proc/self/setgroups", "deny")?;
     write("/proc/self/uid_map", &format!("{user} {user} 1"))?;
     write("/proc/self/gid_map", &format!("{group} {group} 1"))?;
-    sys::socket::raise_loopback().context("cannot bring up loopback")?;
+    socket::raise_loopback().context("cannot bring up loopback")?;
     // With AI_ADDRCONFIG, glibc looks up only the families that have an address besides 127.0.0.1
     // and ::1. Nothing else depends on these, and the kernel may lack IPv6.
     let _ = add_to_loopback(libc::AF_INET, &Ipv4Addr::new(127, 0, 0, 2).octets());
@@ -117,7 +101,7 @@ fn add_to_loopback(family: i32, address: &[u8]) -> rustix::io::Result<()> {
     ]
     .concat();
     let length = (4 + after_length.len() as u32).to_ne_bytes();
-    let socket = sys::socket::create(libc::AF_NETLINK, libc::SOCK_RAW, libc::NETLINK_ROUTE)?;
+    let socket = socket::create(libc::AF_NETLINK, libc::SOCK_RAW, libc::NETLINK_ROUTE)?;
     rustix::io::write(socket, &[&length[..], &after_length].concat()).map(drop)
 }
 
@@ -148,7 +132,7 @@ pub fn try_namespaces() -> Result<Namespaces> {
                 .is_err(),
         )
     };
-    let child = sys::process::fork(clone_flags(Namespaces::All), attempt)
+    let child = process::fork(clone_flags(Namespaces::All), attempt)
         .context("cannot create a user namespace")?;
     drop(theirs);
     let outcome = ours.receive::<Result<(), Refusal>>();

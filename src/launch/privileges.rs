@@ -11,7 +11,7 @@ use rustix::fs::{Access, AtFlags, CWD};
 use rustix::io::Errno;
 use rustix::thread::{CapabilitySet, remove_capability_from_bounding_set};
 
-use crate::environment::{Environment, is_truthy};
+use crate::base::environment::{Environment, is_truthy};
 
 /// Refuses uid 0, unless Claude Code's own test says that this is a sandbox already.
 pub fn refuse_root(environment: &Environment) -> Result<()> {

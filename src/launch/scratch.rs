@@ -9,10 +9,10 @@ use std::sync::Arc;
 use anyhow::{Context, Result};
 use rustix::fs::{FlockOperation, OFlags, flock};
 
-use super::leftovers::{self, Kind, Leftovers};
-use super::plan::Plan;
-use crate::environment::Environment;
-use crate::pinned::open_canonical;
+use crate::base::environment::Environment;
+use crate::base::path::open_canonical;
+use crate::plan::Plan;
+use crate::state::leftovers::{self, Kind, Leftovers};
 
 pub struct Scratch {
     run_dir: PathBuf,
@@ -56,13 +56,13 @@ impl Scratch {
         &self.run_dir
     }
 
-    pub fn furnish(&mut self, plan: &Plan) -> Result<()> {
+    pub fn write_files(&mut self, plan: &Plan) -> Result<()> {
         for (path, content) in &plan.files {
             let written = fs::create_dir_all(path.parent().unwrap_or(path))
                 .and_then(|()| fs::write(path, content));
             written.with_context(|| format!("cannot write {}", path.display()))?;
         }
-        for tree in plan.policy.floor().iter().filter(|tree| tree.create) {
+        for tree in plan.policy.floor.iter().filter(|tree| tree.create) {
             // A cache that cannot be made is simply not granted.
             let _ = self.make_stand_in(&tree.path);
         }

@@ -6,7 +6,7 @@ use nix::sys::wait::{WaitPidFlag, WaitStatus, waitpid};
 use nix::unistd::Pid;
 use rustc_hash::FxHashMap;
 
-use crate::guard::procfs::Proc;
+use crate::base::procfs::Proc;
 
 /// How the processes are found.
 #[derive(Clone, Copy, PartialEq)]

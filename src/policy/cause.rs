@@ -3,13 +3,17 @@
 use std::ffi::{OsStr, OsString};
 use std::path::Path;
 
-use super::disk::is_within;
+use super::Policy;
+use super::access::{Protected, Reach};
+use super::command_pattern::BashPattern;
+use super::grant::Purpose;
 use super::matcher::{FileRule, Rank};
-use super::ruling::{Ruling, Status, Subject};
-use super::{Policy, Protected, Purpose, Reach};
-use crate::claude::{BashPattern, FileTool, Scope, literal_pattern};
-use crate::denial::{Cause, Kind};
-use crate::text::shell_word;
+use super::path_pattern::literal_pattern;
+use super::rule::{FileTool, Scope};
+use super::ruling::{List, Ruling, Status, Subject};
+use crate::base::denial::{Cause, Kind};
+use crate::base::path::is_within;
+use crate::base::text::shell_word;
 
 fn with_flag(flag: &str, value: &str) -> String {
     format!("run with {flag} {}", shell_word(value))
@@ -17,7 +21,7 @@ fn with_flag(flag: &str, value: &str) -> String {
 
 fn of_rule(ruling: &Ruling, exception: &str) -> Cause {
     let rule = match ruling.list {
-        "deny" => ruling.rule.clone(),
+        List::Deny => ruling.rule.clone(),
         list => format!("{list} {}", ruling.rule),
     };
     let fix = match ruling.origin.scope {
@@ -37,12 +41,15 @@ impl Policy {
         let walk = self.matcher.walk_enforced(path, is_dir);
         let writes = kind == Kind::Write;
         // An administrator's rule first: no exception would get past it.
-        let edits = walk.rules(FileTool::Edit).filter(|_| writes);
-        if let Some(rule) = edits
-            .chain(walk.rules(FileTool::Read))
-            .min_by_key(|rule| !rule.managed)
-        {
-            return self.of_file_rule(rule, path);
+        for policy in self.with_later() {
+            let walk = policy.matcher.walk_enforced(path, is_dir);
+            let edits = walk.rules(FileTool::Edit).filter(|_| writes);
+            if let Some(rule) = edits
+                .chain(walk.rules(FileTool::Read))
+                .min_by_key(|rule| !rule.managed)
+            {
+                return policy.of_file_rule(rule, path);
+            }
         }
         let shown = path.to_string_lossy();
         let flag = if writes { "--write" } else { "--read" };
@@ -55,7 +62,7 @@ impl Policy {
         }
         let in_agent_folder = (self.grants.iter())
             .any(|grant| grant.purpose == Purpose::Claude && is_within(path, &grant.path));
-        let protected = self.standing(path, is_dir).protected.filter(|_| writes);
+        let protected = self.access(path, is_dir).protected.filter(|_| writes);
         if let Some(protected) = protected {
             let fix = format!(
                 "change it outside the sandbox, or {}",
@@ -89,8 +96,10 @@ impl Policy {
 
     /// The deny rule that a symlink at `path` would defeat: one that names `path` and goes on below it.
     pub fn leads_to_restriction(&self, path: &Path) -> Option<Cause> {
-        let ruling = &self.rulings[self.matcher.rule_beyond(path)?.ruling as usize];
-        Some(of_rule(ruling, &ruling.rule))
+        self.with_later().find_map(|policy| {
+            let ruling = &policy.rulings[policy.matcher.rule_beyond(path)?.ruling as usize];
+            Some(of_rule(ruling, &ruling.rule))
+        })
     }
 
     fn of_file_rule(&self, rule: &FileRule, path: &Path) -> Cause {
@@ -124,7 +133,7 @@ impl Policy {
             Subject::Program(pattern) => ruling.status == status && matches_argv(pattern),
             _ => false,
         };
-        let ruling = self.rulings.iter().find(matches)?;
+        let ruling = self.rulings_with_later().find(matches)?;
         Some(of_rule(ruling, &ruling.rule))
     }
 }
@@ -135,7 +144,7 @@ fn describe(protected: Protected, path: &Path) -> &'static str {
             "a HEAD file makes a folder a git repository; name a bare one NAME.git"
         }
         Protected::Sealed | Protected::Tracked => "programs outside the sandbox obey this file",
-        Protected::Settings => "Claude Code's settings are protected",
+        Protected::Settings | Protected::ServerSettings => "Claude Code's settings are protected",
         Protected::ClaudeState => "Claude Code's MCP servers and trust are protected",
         Protected::GitConfig => "git's config is protected",
         Protected::GitSteps => "git would follow these steps outside the sandbox",

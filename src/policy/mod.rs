@@ -1,106 +1,91 @@
-//! Decides what the sandbox may do. The guard, `explain`, `check` and `verify` all ask this one [`Policy`].
+//! Decides what the sandbox may do. The guard, the supervisor, `check` and `verify` all ask one [`Policy`].
 
-mod agent;
+pub mod access;
 mod cause;
-mod claude_view;
-mod config;
-mod credential_stores;
-mod disk;
-mod exemptions;
-mod file_kinds;
-mod git;
-mod grants;
+pub mod command_pattern;
+pub mod decide;
+pub mod grant;
 pub mod hosts;
-mod kept;
-mod layers;
-mod load;
-mod matcher;
-mod named_files;
-mod network;
-mod operands;
-mod placement;
-mod protect;
-mod rules;
-mod ruling;
-mod shadowing;
-mod standing;
-#[cfg(test)]
-mod tests;
-mod tools;
-mod trie;
-mod trust;
-mod user_setup;
-mod variables;
-mod workspace;
+pub mod matcher;
+pub mod path_pattern;
+pub mod rule;
+pub mod ruling;
+mod templates;
+pub mod trie;
 
-use std::collections::BTreeMap;
-use std::ffi::OsString;
 use std::path::{Path, PathBuf};
+use std::sync::OnceLock;
 
-pub use self::claude_view::{ClaudeView, file_tool, real_path};
-pub use self::config::Config;
-pub use self::disk::{is_within, way_to};
-pub use self::exemptions::EXEMPTIONS;
-pub use self::grants::{Grant, Purpose};
-pub use self::kept::KeptRules;
-pub use self::layers::{PROJECT_CONFIG, configured_user};
-pub use self::load::{load, load_with_managed};
+use serde::{Deserialize, Serialize};
+
+use self::access::{PathAccess, Reach, Tree};
+use self::grant::{Grant, Purpose};
 use self::matcher::Matcher;
-pub use self::operands::{files_named, placed};
-pub use self::ruling::{Ruling, Status, Subject};
-pub use self::standing::{Protected, Reach, Standing, TEMP_ROOTS, Tree};
-pub use self::trust::{Request, TrustRecord, Widening};
-pub use self::variables::Withheld;
-pub use self::workspace::find_workspace;
-use crate::claude::{Effect, Form, Invocation, Repository, Segment, Settings};
+use self::path_pattern::Segment;
+use self::ruling::{Ruling, Status, Subject};
+use crate::base::path::is_within;
 
-/// The options that shape a run rather than what it may touch.
-#[derive(Clone, Debug, Default)]
-pub struct RunOptions {
-    pub no_namespaces: bool,
-    pub best_effort: bool,
-    pub fail_on_denial: bool,
-    pub quiet: bool,
-    pub log: Option<PathBuf>,
-    pub publish: Vec<u16>,
-    pub expected_denials: Vec<String>,
-}
-
+/// A plain value: no method makes a system call, and it can be sent to a running guard.
+#[derive(Serialize, Deserialize)]
 pub struct Policy {
     pub workspace: PathBuf,
-    pub repository: Option<Repository>,
-    pub settings: Settings,
-    pub invocation: Option<Invocation>,
-    pub hosts: hosts::Hosts,
-    pub run: RunOptions,
-    /// To say at launch.
-    pub notes: Vec<String>,
+    pub home: PathBuf,
+    /// The git directory that the worktrees of the workspace's repository share.
+    pub git_dir: Option<PathBuf>,
     pub grants: Vec<Grant>,
-    /// The name and description of each profile in use.
-    pub profiles: Vec<(String, String)>,
-    /// What the project's own files ask to allow.
-    pub requests: Vec<Request>,
+    /// What Landlock must grant.
+    pub floor: Vec<Tree>,
     /// Unix sockets made outside, or folders of them, that may be connected to.
     pub sockets: Vec<PathBuf>,
-    /// git's ignore lists that the sandbox can write and that `git status` does not show.
-    pub git_excludes: Vec<PathBuf>,
-    pub withheld: Vec<Withheld>,
-    /// Whether [`EXEMPTIONS`] apply.
-    pub has_exemptions: bool,
-    home: PathBuf,
-    matcher: Matcher,
-    floor: Vec<Tree>,
-    pinned: Vec<PathBuf>,
-    handed_files: Vec<(PathBuf, Vec<u8>)>,
-    substitutes: Vec<(PathBuf, Vec<u8>)>,
-    variables: BTreeMap<OsString, OsString>,
-    rulings: Vec<Ruling>,
+    /// The ports that other machines may connect to.
+    pub published_ports: Vec<u16>,
+    /// Protected paths that lie at a fixed place.
+    pub pinned: Vec<PathBuf>,
+    /// Files that the sandbox reads as other content, by canonical path.
+    pub substitutes: Vec<(PathBuf, Vec<u8>)>,
+    /// The deny rules, and the allow rules that open something.
+    pub rulings: Vec<Ruling>,
+    pub matcher: Matcher,
+    /// A policy that was loaded during the run. Only its deny rules count, so it can open nothing.
+    #[serde(skip)]
+    pub later: OnceLock<Box<Policy>>,
 }
 
 impl Policy {
     /// `path` is absolute, normalised and free of symlinks; it need not exist. Makes no system call.
-    pub fn standing(&self, path: &Path, is_dir: bool) -> Standing {
-        self.matcher.standing(path, is_dir)
+    pub fn access(&self, path: &Path, is_dir: bool) -> PathAccess {
+        let mut access = self.matcher.access(path, is_dir);
+        for later in self.with_later().skip(1) {
+            access.add_denials(&later.matcher.access(path, is_dir));
+        }
+        access
+    }
+
+    /// Holds the deny rules of `later` too, from now on.
+    pub fn tighten(&self, later: Policy) {
+        if let Err(later) = self.later.set(Box::new(later)) {
+            self.later.wait().tighten(*later);
+        }
+    }
+
+    /// This policy, then those that have tightened it.
+    pub fn with_later(&self) -> impl Iterator<Item = &Policy> {
+        std::iter::successors(Some(self), |policy| policy.later.get().map(Box::as_ref))
+    }
+
+    fn rulings_with_later(&self) -> impl Iterator<Item = &Ruling> {
+        self.with_later().flat_map(|policy| &policy.rulings)
+    }
+
+    /// The workspace folders in which every folder may be listed, so that Landlock alone can allow it.
+    pub fn listable_folders(&self) -> impl Iterator<Item = &Path> {
+        self.workspaces()
+            .filter(|folder| self.matcher.walk(folder, true).is_open_throughout())
+    }
+
+    /// Whether the sandbox could have put something at this path, in this run or an earlier one.
+    pub fn may_be_written(&self, path: &Path, is_dir: bool) -> bool {
+        self.access(path, is_dir).reach > Reach::Read
     }
 
     /// For [`Reach::Own`] and [`Reach::Temp`]: the start of `path` whose maker decides who may use it.
@@ -115,14 +100,17 @@ impl Policy {
     }
 
     /// True only if every possible path below `a` stands exactly as its twin below `b`.
-    pub fn alike_below(&self, a: &Path, b: &Path) -> bool {
-        let [a, b] = [a, b].map(|folder| self.matcher.walk(folder, true));
-        a.has_same_future(b)
+    pub fn same_rules_below(&self, a: &Path, b: &Path) -> bool {
+        self.with_later().all(|policy| {
+            let [a, b] = [a, b].map(|folder| policy.matcher.walk(folder, true));
+            a.same_rules_below(b)
+        })
     }
 
     /// False only if nothing below `dir` can be hidden, frozen or protected.
     pub fn may_restrict_below(&self, dir: &Path) -> bool {
-        self.matcher.walk(dir, true).may_restrict_below()
+        self.with_later()
+            .any(|policy| policy.matcher.walk(dir, true).may_restrict_below())
     }
 
     /// The workspace, the folders added to it, and their git directories.
@@ -139,8 +127,7 @@ impl Policy {
     /// protections outside them. A rule such as `//**/.env` adds no place, or the search would have no end.
     pub fn restricted_roots(&self) -> Vec<PathBuf> {
         let of_rules = self
-            .rulings
-            .iter()
+            .rulings_with_later()
             .flat_map(|ruling| match &ruling.subject {
                 Subject::Paths {
                     roots, segments, ..
@@ -163,15 +150,9 @@ impl Policy {
         roots
     }
 
-    /// What Landlock must grant.
-    pub fn floor(&self) -> &[Tree] {
-        &self.floor
-    }
-
     /// The programs that are denied as a whole.
     pub fn denied_programs(&self) -> impl Iterator<Item = &str> {
-        self.rulings
-            .iter()
+        self.rulings_with_later()
             .filter_map(|ruling| match &ruling.subject {
                 Subject::Program(pattern) if ruling.status == Status::Enforced => {
                     Some(pattern.program())
@@ -185,16 +166,6 @@ impl Policy {
         self.sockets.iter().any(|allowed| is_within(path, allowed))
     }
 
-    /// The command's environment.
-    pub fn variables(&self) -> BTreeMap<OsString, OsString> {
-        self.variables.clone()
-    }
-
-    /// To write in the run's folder before the command starts.
-    pub fn handed_files(&self) -> Vec<(PathBuf, Vec<u8>)> {
-        self.handed_files.clone()
-    }
-
     /// What the sandbox reads in place of the file at the canonical `path`.
     pub fn substitute(&self, path: &Path) -> Option<&[u8]> {
         let mut all = self.substitutes.iter();
@@ -205,29 +176,12 @@ impl Policy {
     /// The deny rules that hold for every process.
     pub fn held_rules(&self) -> impl Iterator<Item = &Ruling> {
         let is_held = |ruling: &&Ruling| ruling.is_denial() && ruling.status.is_held();
-        self.rulings.iter().filter(is_held)
+        self.rulings_with_later().filter(is_held)
     }
 
     /// A `!` rule only narrows another, and does not count.
     pub fn enforced_rules(&self) -> usize {
         let denies = |ruling: &&Ruling| !matches!(ruling.subject, Subject::None);
         self.held_rules().filter(denies).count()
-    }
-
-    /// Every rule, with its status.
-    pub fn rulings(&self) -> Vec<Ruling> {
-        let mut all = self.rulings.clone();
-        for source in &self.settings.sources {
-            for effect in [Effect::Ask, Effect::Allow] {
-                let is_left =
-                    |form: &Form| effect == Effect::Ask || !matches!(form, Form::Domain(_));
-                let rules = source
-                    .rules(effect)
-                    .iter()
-                    .filter(|rule| is_left(&rule.form));
-                all.extend(rules.map(|rule| Ruling::left_to_claude(rule, effect)));
-            }
-        }
-        all
     }
 }

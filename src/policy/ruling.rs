@@ -3,11 +3,13 @@
 use std::borrow::Cow;
 use std::path::PathBuf;
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
-use crate::claude::{BashPattern, Effect, FileTool, Form, Origin, Rule, Segment};
+use super::command_pattern::BashPattern;
+use super::path_pattern::Segment;
+use super::rule::{Effect, FileTool, Origin};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Status {
     Enforced,
@@ -23,8 +25,44 @@ impl Status {
     }
 }
 
+/// The list of the settings that a rule stands in.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, strum::Display)]
+#[serde(rename_all = "camelCase")]
+#[strum(serialize_all = "camelCase")]
+pub enum List {
+    Deny,
+    Ask,
+    Allow,
+    DenyRead,
+    DenyWrite,
+    AllowRead,
+    AllowWrite,
+    DeniedDomains,
+    AllowedDomains,
+    ExcludedCommands,
+}
+
+impl List {
+    pub fn denies(self) -> bool {
+        matches!(
+            self,
+            Self::Deny | Self::DenyRead | Self::DenyWrite | Self::DeniedDomains
+        )
+    }
+}
+
+impl From<Effect> for List {
+    fn from(effect: Effect) -> Self {
+        match effect {
+            Effect::Deny => Self::Deny,
+            Effect::Ask => Self::Ask,
+            Effect::Allow => Self::Allow,
+        }
+    }
+}
+
 /// What a held rule applies to.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum Subject {
     None,
     /// Each path that `segments` match below one of `roots`, and all that is in it.
@@ -39,23 +77,22 @@ pub enum Subject {
     Host(String),
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Ruling {
     /// As it was written.
     pub rule: String,
     pub origin: Origin,
-    /// The key of its list: `deny`, `allow`, `denyRead`, `allowedDomains`…
-    pub list: &'static str,
+    pub list: List,
     pub status: Status,
     pub reason: Cow<'static, str>,
     pub subject: Subject,
 }
 
 impl Ruling {
-    pub(super) fn new(
+    pub fn new(
         rule: &str,
         origin: &Origin,
-        list: &'static str,
+        list: List,
         status: Status,
         reason: impl Into<Cow<'static, str>>,
     ) -> Self {
@@ -69,31 +106,8 @@ impl Ruling {
         }
     }
 
-    /// For a rule that no wall takes up: it is Claude Code's to apply, unless Claude Code ignores it.
-    pub(super) fn left_to_claude(rule: &Rule, effect: Effect) -> Self {
-        let (status, reason) = match (&rule.form, effect) {
-            (Form::NoEffect { reason, spelling }, _) => {
-                let advice = spelling
-                    .iter()
-                    .map(|spelling| format!("; write {spelling}"));
-                let reason = format!("{reason}{}", advice.collect::<String>());
-                (Status::NoEffect, Cow::Owned(reason))
-            }
-            (_, Effect::Ask) => (Status::ClaudeOnly, "only Claude Code can ask".into()),
-            (_, Effect::Allow) => (
-                Status::ClaudeOnly,
-                "it spares a prompt and opens nothing".into(),
-            ),
-            (_, Effect::Deny) => (
-                Status::ClaudeOnly,
-                "only Claude Code sees calls of a tool".into(),
-            ),
-        };
-        Self::new(&rule.text, &rule.origin, effect.key(), status, reason)
-    }
-
     /// Whether it refuses something, as opposed to allowing it.
     pub fn is_denial(&self) -> bool {
-        self.list.starts_with("den")
+        self.list.denies()
     }
 }

@@ -11,13 +11,16 @@ use std::path::Path;
 use rustc_hash::{FxHashMap, FxHasher};
 use smallvec::SmallVec;
 
-use crate::claude::{Glob, Segment, fold};
+use serde::{Deserialize, Serialize};
 
-pub(super) type NodeId = u32;
-pub(super) type States = SmallVec<NodeId, 16>;
+use super::path_pattern::{Glob, Segment, fold};
+use crate::base::path::names;
+
+pub type NodeId = u32;
+pub type States = SmallVec<NodeId, 16>;
 
 /// The node of `/`. No edge leads to it, so it also stands for "none".
-pub(super) const ROOT: NodeId = 0;
+pub const ROOT: NodeId = 0;
 /// A glob is found by at most this many bytes of its literal start or end.
 const MAX_AFFIX: usize = 31;
 /// Or by this many from its middle.
@@ -34,7 +37,7 @@ enum Edge {
     GlobMiddle,
 }
 
-#[derive(Default)]
+#[derive(Default, Serialize, Deserialize)]
 struct Node {
     parent: NodeId,
     /// What leads here: a name's bytes in `Trie::names`, or for a glob its index as `start`.
@@ -56,7 +59,8 @@ struct Node {
     tags_below: u8,
 }
 
-pub(super) struct Trie<M> {
+#[derive(Serialize, Deserialize)]
+pub struct Trie<M> {
     nodes: Vec<Node>,
     edges: FxHashMap<(u32, u64), NodeId>,
     names: Vec<u8>,
@@ -84,15 +88,8 @@ fn lengths(mut mask: u32, limit: usize) -> impl Iterator<Item = usize> {
     })
 }
 
-pub(super) fn names(path: &Path) -> impl Iterator<Item = &[u8]> {
-    let bytes = path.as_os_str().as_encoded_bytes();
-    bytes
-        .split(|&byte| byte == b'/')
-        .filter(|name| !name.is_empty())
-}
-
 impl<M> Trie<M> {
-    pub(super) fn new() -> Self {
+    pub fn new() -> Self {
         let mut nodes = Vec::with_capacity(224);
         nodes.push(Node::default());
         Self {
@@ -105,12 +102,12 @@ impl<M> Trie<M> {
     }
 
     /// The node for exactly `path` below `from`, in this letter case.
-    pub(super) fn add_path(&mut self, from: NodeId, path: &Path) -> NodeId {
+    pub fn add_path(&mut self, from: NodeId, path: &Path) -> NodeId {
         names(path).fold(from, |node, name| self.add_name(node, Edge::Exact, name))
     }
 
     /// The node for `segments` below `from`, in any letter case.
-    pub(super) fn add_segments(&mut self, from: NodeId, segments: &[Segment]) -> NodeId {
+    pub fn add_segments(&mut self, from: NodeId, segments: &[Segment]) -> NodeId {
         segments.iter().fold(from, |node, segment| match segment {
             Segment::AnyDepth => self.add_any_depth(node),
             Segment::Name(name) => self.add_name(node, Edge::Folded, name.as_bytes()),
@@ -119,7 +116,7 @@ impl<M> Trie<M> {
     }
 
     /// As [`Self::add_segments`], for a lower-case pattern from one of permbox's own tables.
-    pub(super) fn add_pattern(&mut self, from: NodeId, pattern: &str) -> NodeId {
+    pub fn add_pattern(&mut self, from: NodeId, pattern: &str) -> NodeId {
         pattern.split('/').fold(from, |node, name| match name {
             "**" => self.add_any_depth(node),
             _ if name.contains('*') => self.add_glob(node, &Glob::of_stars(name)),
@@ -127,7 +124,7 @@ impl<M> Trie<M> {
         })
     }
 
-    pub(super) fn add_mark(&mut self, node: NodeId, mark: M, tags: u8) {
+    pub fn add_mark(&mut self, node: NodeId, mark: M, tags: u8) {
         let node = &mut self.nodes[node as usize];
         self.marks.push((mark, node.mark));
         node.mark = self.marks.len() as u32;
@@ -239,14 +236,14 @@ impl<M> Trie<M> {
     }
 
     /// The states at `/`, whose marks go to `on_mark`.
-    pub(super) fn start<'a>(&'a self, on_mark: &mut impl FnMut(&'a M)) -> States {
+    pub fn start<'a>(&'a self, on_mark: &mut impl FnMut(&'a M)) -> States {
         let mut states = States::new();
         self.enter(ROOT, &mut states, on_mark);
         states
     }
 
     /// Fills `next` with the states one `name` further down. The marks there go to `on_mark`.
-    pub(super) fn step<'a>(
+    pub fn step<'a>(
         &'a self,
         states: &States,
         name: &[u8],
@@ -306,7 +303,7 @@ impl<M> Trie<M> {
     }
 
     /// The marks of the patterns that have `name` as a literal step from `states`, and go on below it.
-    pub(super) fn marks_beyond(&self, states: &States, name: &[u8]) -> impl Iterator<Item = &M> {
+    pub fn marks_beyond(&self, states: &States, name: &[u8]) -> impl Iterator<Item = &M> {
         let mut buffer = SmallVec::new();
         let folded = folded(name, &mut buffer);
         let steps: States = (states.iter())
@@ -332,7 +329,7 @@ impl<M> Trie<M> {
     }
 
     /// The tags of every mark that a path below these states can reach.
-    pub(super) fn tags_below(&self, states: &States) -> u8 {
+    pub fn tags_below(&self, states: &States) -> u8 {
         states
             .iter()
             .fold(0, |tags, &id| tags | self.node(id).tags_below)

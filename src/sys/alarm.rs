@@ -13,7 +13,7 @@ use rustix::io::Errno;
 use super::from_nix;
 
 const SIGNAL: Signal = Signal::SIGVTALRM;
-const PATIENCE: Duration = Duration::from_millis(20);
+const TIMEOUT: Duration = Duration::from_millis(20);
 
 thread_local! {
     static TIMER: RefCell<Option<Timer>> = const { RefCell::new(None) };
@@ -21,7 +21,7 @@ thread_local! {
 
 /// Runs `call`, in which a system call that sleeps for more than a moment fails with `EINTR`.
 pub fn interrupting<T>(call: impl FnOnce() -> Result<T, Errno>) -> Result<T, Errno> {
-    ring_every(PATIENCE).map_err(from_nix)?;
+    ring_every(TIMEOUT).map_err(from_nix)?;
     let result = call();
     ring_every(Duration::ZERO).map_err(from_nix)?;
     result

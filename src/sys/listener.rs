@@ -54,7 +54,7 @@ fn install(program: &[libc::sock_filter], flags: libc::c_ulong) -> Result<i64, E
     })
 }
 
-pub(super) fn describe(program: &[libc::sock_filter]) -> Result<libc::sock_fprog, Errno> {
+pub fn describe(program: &[libc::sock_filter]) -> Result<libc::sock_fprog, Errno> {
     Ok(libc::sock_fprog {
         len: program.len().try_into().map_err(|_| Errno::TOOBIG)?,
         filter: program.as_ptr().cast_mut(),

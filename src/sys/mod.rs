@@ -7,6 +7,7 @@ pub mod listener;
 pub mod process;
 pub mod scheduling;
 pub mod socket;
+pub mod tcp_listeners;
 
 use std::os::fd::{AsRawFd, BorrowedFd};
 
@@ -38,8 +39,8 @@ pub fn landlock_version() -> Result<i64, Errno> {
 
 /// Whether any process has the file open for writing. `file` is this user's, and open for reading only.
 pub fn has_writers(file: BorrowedFd) -> Result<bool, Errno> {
-    // SAFETY: F_SETLEASE takes an integer.
     let lease = |kind: libc::c_int| {
+        // SAFETY: F_SETLEASE takes an integer.
         checked(unsafe { libc::fcntl(file.as_raw_fd(), libc::F_SETLEASE, kind) })
     };
     // The kernel grants a read lease only on a file that has no writer.
@@ -78,6 +79,8 @@ pub fn share_one_heap() {
         libc::mallopt(libc::M_ARENA_MAX, 1)
     };
 }
+
+pub type Result<T, E = Errno> = std::result::Result<T, E>;
 
 #[cfg(test)]
 mod tests {

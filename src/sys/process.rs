@@ -1,5 +1,8 @@
 //! Forking, descriptors and signal dispositions.
 
+use anyhow::Result;
+use rustix::fs::{Mode, OFlags};
+use rustix::{fs, stdio};
 use std::os::fd::{AsRawFd, BorrowedFd};
 
 use nix::sched::CloneFlags;
@@ -97,4 +100,15 @@ pub fn terminal_number(master: BorrowedFd) -> Result<u32, Errno> {
     // SAFETY: TIOCGPTN writes one unsigned int.
     checked(unsafe { libc::ioctl(master.as_raw_fd(), libc::TIOCGPTN, &raw mut number) })?;
     Ok(number)
+}
+
+/// Lets go of stdin and stdout, so that a pipeline sees them close when the command closes them.
+pub fn release_streams(also_stdout: bool) -> Result<(), Errno> {
+    let nothing = fs::open(c"/dev/null", OFlags::RDWR | OFlags::CLOEXEC, Mode::empty())?;
+    stdio::dup2_stdin(&nothing)?;
+    if also_stdout {
+        stdio::dup2_stdout(&nothing)
+    } else {
+        Ok(())
+    }
 }

@@ -39,7 +39,7 @@ pub fn connect(socket: BorrowedFd, address: &[u8]) -> Result<(), Errno> {
 }
 
 /// Drops every packet that arrives at `socket`, and locks that in.
-pub fn deafen(socket: BorrowedFd) -> Result<(), Errno> {
+pub fn drop_incoming(socket: BorrowedFd) -> Result<(), Errno> {
     let drop_all = [libc::sock_filter {
         code: (libc::BPF_RET | libc::BPF_K) as u16,
         jt: 0,
@@ -57,7 +57,7 @@ pub fn deafen(socket: BorrowedFd) -> Result<(), Errno> {
 fn set_option<T>(socket: BorrowedFd, option: i32, value: &T) -> Result<(), Errno> {
     let (pointer, size) = (std::ptr::from_ref(value).cast(), size_of::<T>() as u32);
     // SAFETY: the kernel reads `size` bytes of `value`, and for a filter the instructions that it
-    // points to, which `deafen` keeps alive.
+    // points to, which `drop_incoming` keeps alive.
     checked(unsafe {
         libc::setsockopt(socket.as_raw_fd(), libc::SOL_SOCKET, option, pointer, size)
     })

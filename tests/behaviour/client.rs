@@ -1,6 +1,6 @@
 //! The real Claude Code client inside permbox, against a scripted API.
 
-use permbox::vet::{PREFERENCES, Values};
+use permbox::for_tests::settings_changes::{PREFERENCES, Values};
 use serde_json::{Value, json};
 
 use crate::support::claude::{Api, bash, client, tool};

@@ -2,8 +2,9 @@
 
 use std::path::Path;
 
-use super::{Form, Rule, Scope, split_rule};
-use crate::claude::Anchor;
+use super::{Form, Rule, split_rule};
+use crate::policy::path_pattern::Anchor;
+use crate::policy::rule::Scope;
 
 /// Top-level folders, which a path with one leading slash was probably meant to start at.
 const SYSTEM_FOLDERS: &str =

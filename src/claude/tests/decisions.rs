@@ -1,7 +1,8 @@
 use serde_json::{Value, json};
 
 use super::Scratch;
-use crate::claude::{Effect, decide};
+use crate::policy::rule::Effect;
+use crate::tools::simulate::decision::decide;
 
 fn effects<const N: usize>(
     permissions: Value,

@@ -1,7 +1,8 @@
 use serde_json::{Value, json};
 
 use super::{Scratch, random_text};
-use crate::claude::{Effect, SettingsFile};
+use crate::claude::editor::SettingsFile;
+use crate::policy::rule::Effect;
 
 fn with_rule(before: &str) -> String {
     let scratch = Scratch::new();

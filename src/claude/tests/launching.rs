@@ -4,7 +4,8 @@ use anyhow::Result;
 use serde_json::{Value, json};
 
 use super::{Scratch, words};
-use crate::claude::{Invocation, Prepared, prepare};
+use crate::claude::invocation::Invocation;
+use crate::claude::prepare::{Prepared, prepare};
 
 const OVERLAY: &str = "/run-dir/.permbox/settings.json";
 

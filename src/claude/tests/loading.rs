@@ -3,7 +3,10 @@ use std::path::Path;
 use serde_json::json;
 
 use super::Scratch;
-use crate::claude::{Effect, Form, Repository, Settings};
+use crate::claude::rule::Form;
+use crate::claude::settings::Settings;
+use crate::git::repository::Repository;
+use crate::policy::rule::Effect;
 
 const PROJECT: &str = "project/.claude/settings.json";
 
@@ -183,8 +186,9 @@ fn other_deny_rules_are_dropped_only_if_the_server_and_the_files_agree() {
         let settings = scratch
             .project_settings(&json!({"permissions": {"deny": ["Read(a)"], "allow": ["Read(b)"]}}));
         let project = settings.sources.last().unwrap();
-        let is_dead =
-            |rule: &crate::claude::Rule| matches!(rule.form, crate::claude::Form::NoEffect { .. });
+        let is_dead = |rule: &crate::claude::rule::Rule| {
+            matches!(rule.form, crate::claude::rule::Form::NoEffect { .. })
+        };
         assert_eq!(is_dead(&project.deny[0]), is_dropped, "{server} {file}");
         assert!(is_dead(&project.allow[0]));
     }

@@ -13,8 +13,11 @@ use std::path::PathBuf;
 use serde_json::Value;
 use tempfile::TempDir;
 
-use super::{Damage, Invocation, Repository, Settings};
-use crate::environment::Environment;
+use super::invocation::Invocation;
+use super::settings::Settings;
+use super::source::Damage;
+use crate::base::environment::Environment;
+use crate::git::repository::Repository;
 
 /// A folder with `home`, `project` (the start directory) and `managed` in it.
 struct Scratch {

@@ -1,7 +1,8 @@
 use super::{random_text, words};
-use crate::claude::{
-    Anchor, BashKind, BashPattern, Effect, Form, PathPattern, Segment, fold, literal_pattern,
-};
+use crate::claude::rule::Form;
+use crate::policy::command_pattern::{BashKind, BashPattern};
+use crate::policy::path_pattern::{Anchor, PathPattern, Segment, fold, literal_pattern};
+use crate::policy::rule::Effect;
 
 fn path(rule: &str) -> PathPattern {
     match Form::parse(rule, Effect::Deny) {

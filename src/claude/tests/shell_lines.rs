@@ -1,6 +1,6 @@
 use super::random_text;
-use crate::claude::shell::{Redirect, parse};
-use crate::text::shell_word;
+use crate::base::shell::{Redirect, parse};
+use crate::base::text::shell_word;
 
 /// The commands, with `,` between words and `;` between commands.
 fn split(line: &str) -> String {

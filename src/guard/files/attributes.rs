@@ -9,14 +9,15 @@ use rustix::fs::{
 };
 use rustix::io::Errno;
 
+use super::held;
 use super::judge::judge;
 use super::locate::{self, Follow};
-use super::{Facts, held};
-use crate::denial::Kind;
-use crate::guard::Result;
+use crate::base::denial::Kind;
+use crate::base::file_stat::FileStat;
+use crate::base::path::{is_within, path_of};
 use crate::guard::caller::{Caller, DONE, Name, Outcome, Reply};
-use crate::pinned::path_of;
-use crate::policy::{Protected, is_within};
+use crate::policy::decide::Operation;
+use crate::sys::Result;
 
 const XATTR_NAME_LIMIT: usize = 256;
 const XATTR_VALUE_LIMIT: u64 = 65536;
@@ -57,12 +58,12 @@ enum Effect {
 fn change(
     caller: &Caller,
     subject: Subject,
-    effect: impl FnOnce(&Facts) -> Effect,
-    apply: impl FnOnce(BorrowedFd, &Facts) -> Result<()>,
+    effect: impl FnOnce(&FileStat) -> Effect,
+    apply: impl FnOnce(BorrowedFd, &FileStat) -> Result<()>,
 ) -> Outcome {
     let guard = caller.guard;
     let (place, _lock) = locate::shared(caller, || match &subject {
-        Subject::Descriptor(..0) => return Err(Errno::BADF),
+        Subject::Descriptor(..0) => Err(Errno::BADF),
         Subject::Descriptor(descriptor) => locate::descriptor(caller, *descriptor),
         Subject::Target(name) => locate::locate(caller, name, Follow::Always),
         Subject::Link(name) => locate::locate(caller, name, Follow::BeforeSlash),
@@ -90,19 +91,15 @@ fn change(
         }
         let judged = judge(caller, &place);
         judged.require_name(Kind::Write)?;
-        judged.may_change()?;
-        let harmless = match (judged.standing.protected, effect) {
-            (None, Effect::Content) => !judged.standing.hidden,
-            (None, _) => true,
-            (Some(Protected::Sealed), _) | (_, Effect::Content | Effect::Access) => false,
-            // Claude Code ignores settings that it cannot read, and git runs a hook once it may.
-            (_, Effect::Mode(mode)) if facts.is_dir() => mode & 0o500 == 0o500,
-            // `git init` flips its config's execute bit, to learn whether modes are kept.
-            (Some(Protected::GitConfig), Effect::Mode(mode)) => mode & 0o400 != 0,
-            (_, Effect::Mode(mode)) => mode & 0o500 == facts.permissions & 0o500,
-            (_, Effect::Times | Effect::Harmless | Effect::None) => true,
-        };
-        judged.require(harmless, Kind::Write)?;
+        judged.permit(match effect {
+            Effect::Content => Operation::Truncate,
+            Effect::Mode(new) => Operation::SetMode {
+                old: facts.permissions,
+                new,
+            },
+            Effect::Access => Operation::SetAccess,
+            Effect::Times | Effect::Harmless | Effect::None => Operation::SetMetadata,
+        })?;
         judged.check_other_names(facts, Kind::Write)?;
         let is_real_change = match effect {
             Effect::Mode(mode) => mode & 0o7777 != facts.permissions,
@@ -144,7 +141,7 @@ pub fn chmod(caller: &Caller, subject: Subject, mode: u32) -> Outcome {
 pub fn chown(caller: &Caller, subject: Subject, index: usize) -> Outcome {
     let [user, group] =
         [index, index + 1].map(|index| Some(caller.mode(index)).filter(|&id| id != u32::MAX));
-    let effect = |facts: &Facts| {
+    let effect = |facts: &FileStat| {
         // Any chown clears the set-ID bits.
         match group.is_none_or(|group| group == facts.group) {
             true if facts.permissions & 0o6000 == 0 => Effect::None,

@@ -8,12 +8,14 @@ use rustix::io::Errno;
 use super::judge::{Judged, judge, judge_as};
 use super::locate::{self, Ending, Follow, Place, locate};
 use super::names::Paths;
-use super::{Change, open_parent, ownership};
-use crate::denial::Kind;
-use crate::guard::Result;
+use super::ownership;
+use crate::base::denial::Kind;
+use crate::base::path::open_parent;
 use crate::guard::caller::{Caller, DONE, Name, Outcome};
-use crate::guard::channel::Request;
-use crate::policy::Protected;
+use crate::policy::decide::{Operation, Verdict};
+use crate::protocol::change::Change;
+use crate::protocol::messages::Request;
+use crate::sys::Result;
 
 /// Locates a name that must not exist yet. Only a folder's may end in a slash.
 pub fn locate_new(caller: &Caller, name: &Name, is_dir: bool) -> Result<Place> {
@@ -28,20 +30,14 @@ pub fn locate_new(caller: &Caller, name: &Name, is_dir: bool) -> Result<Place> {
 /// Judges a new name for something other than a folder or a plain file.
 pub fn judge_new<'a>(caller: &'a Caller, place: &'a Place) -> Result<Judged<'a>> {
     let judged = judge(caller, place);
-    judged.may_create()?;
-    judged.require_visible()?;
-    judged.require_unprotected()?;
+    judged.permit(Operation::Rebind)?;
     Ok(judged)
 }
 
 pub fn make_dir(caller: &Caller, name: Name, mode: u32) -> Outcome {
     let (place, _lock) = locate::shared(caller, || locate_new(caller, &name, true))?;
     let judged = judge_as(caller, &place, true);
-    judged.may_create()?;
-    judged.require(
-        judged.standing.protected != Some(Protected::Sealed),
-        Kind::Write,
-    )?;
+    judged.permit(Operation::MakeDir)?;
     judged.creating_with_mode(mode & 0o7777, |mode| {
         judged.apply(Change::MakeDir {
             path: place.canonical()?,
@@ -125,12 +121,10 @@ pub fn remove(caller: &Caller, name: Name, flags: i32) -> Outcome {
         _ => {}
     }
     let judged = judge(caller, &place);
-    judged.may_change()?;
+    let verdict = judged.permit(Operation::Remove)?;
     caller.still_waiting()?;
-    match judged.standing.protected {
-        Some(Protected::Sealed) => return Err(judged.refuse(Kind::Write)),
-        Some(Protected::Parent) if !is_dir => return Err(judged.refuse(Kind::Write)),
-        Some(_) if !is_dir => guard.supervisor.ask(
+    match verdict {
+        Verdict::Check(_) => guard.supervisor.ask(
             Request::RemoveProtected {
                 path: place.canonical()?,
                 program: caller.program(),

@@ -7,12 +7,13 @@ use rustix::fs::OFlags;
 use rustix::io::Errno;
 use rustix::pipe::{PipeFlags, SpliceFlags, pipe_with, tee};
 
-use super::Identity;
 use super::locate::Found;
 use super::open::Opening;
+use crate::base::file_stat::FileId;
+use crate::guard::Guard;
 use crate::guard::caller::{Outcome, Reply};
 use crate::guard::waiting::{End, later};
-use crate::guard::{Guard, Result};
+use crate::sys::Result;
 
 /// What statfs(2) says of an anonymous pipe, whose opens never wait.
 const PIPE_FILE_SYSTEM: u32 = 0x5049_5045;
@@ -34,7 +35,7 @@ pub fn open(guard: &Guard, found: &Found, opening: Opening) -> Outcome {
 }
 
 /// Finishes an open that succeeded without blocking. A reader may still have to wait for a writer.
-pub fn opened(guard: &Guard, file: OwnedFd, fifo: Identity, opening: Opening) -> Outcome {
+pub fn opened(guard: &Guard, file: OwnedFd, fifo: FileId, opening: Opening) -> Outcome {
     // The other end may be waiting, and must count as open by the time this call returns.
     if opening.reads() {
         guard.waiting.retry_awaiting(guard, End::Reading(fifo));

@@ -8,9 +8,8 @@ use rustc_hash::FxHashMap;
 use rustix::fs::OFlags;
 use rustix::time::{ClockId, clock_gettime};
 
-use super::Facts;
-use super::facts::Time;
-use crate::pinned::open_canonical;
+use crate::base::file_stat::{FileStat, Time};
+use crate::base::path::open_canonical;
 
 /// Reading two clocks takes a moment, so a smaller step cannot be told from none.
 const SMALLEST_STEP: Duration = Duration::from_millis(20);
@@ -29,17 +28,17 @@ struct Reading {
 impl FileClocks {
     /// Reads the clock of the file system that `file` is on, from a new file in one of `folders`.
     /// Where none can be made, the time of the file's last change must do.
-    pub fn read<'a>(&mut self, file: &Facts, folders: impl Iterator<Item = &'a Path>) {
+    pub fn read<'a>(&mut self, file: &FileStat, folders: impl Iterator<Item = &'a Path>) {
         let (device, boot_time) = (file.identity.device, boot_time());
         let new_file = |folder| open_canonical(folder, OFlags::TMPFILE | OFlags::WRONLY, 0o600);
-        let mut made = folders.filter_map(|folder| new_file(folder).and_then(Facts::of).ok());
+        let mut made = folders.filter_map(|folder| new_file(folder).and_then(FileStat::of).ok());
         let probe = made.find(|made| made.identity.device == device);
         let time = probe.map_or(file.changed, |probe| probe.changed);
         self.0.insert(device, Reading { time, boot_time });
     }
 
     /// Whether this moment is known to be later than `time`, which is one of `file`'s.
-    pub fn is_after(&self, file: &Facts, time: Time) -> bool {
+    pub fn is_after(&self, file: &FileStat, time: Time) -> bool {
         self.0.get(&file.identity.device).is_some_and(|reading| {
             let was_set_back =
                 || reading.boot_time - boot_time() > SMALLEST_STEP.as_nanos() as i128;

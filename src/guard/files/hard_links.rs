@@ -8,14 +8,12 @@ use parking_lot::{Mutex, RwLock, RwLockReadGuard};
 use rustc_hash::FxHashMap;
 use rustix::io::Errno;
 
-use super::facts::Time;
 use super::file_clock::FileClocks;
-use super::judge::is_restricted;
-use super::{Facts, Identity};
-use crate::denial::{Cause, Kind};
-use crate::guard::{Guard, Result};
-use crate::policy::Reach;
-use crate::sys::from_io;
+use crate::base::denial::{Cause, Kind};
+use crate::base::file_stat::{FileId, FileStat, Time};
+use crate::guard::Guard;
+use crate::policy::access::Reach;
+use crate::sys::{Result, from_io};
 
 /// Packages link their own files together. A secret does not get a name there by accident.
 const INSTALLED: [&str; 7] = ["/usr", "/bin", "/sbin", "/lib", "/lib64", "/opt", "/nix"];
@@ -36,16 +34,16 @@ struct Knowledge {
     searched: FileClocks,
     has_searched: bool,
     /// The change times that files had just before a search, which so covered them.
-    covered: FxHashMap<Identity, Time>,
-    restricted: FxHashMap<Identity, Vec<PathBuf>>,
+    covered: FxHashMap<FileId, Time>,
+    restricted: FxHashMap<FileId, Vec<PathBuf>>,
     /// The link counts of files whose change time the sandbox itself has moved.
-    cleared: FxHashMap<Identity, u32>,
+    cleared: FxHashMap<FileId, u32>,
     /// A folder that could hide a restricted name from the search.
     unsearchable: Option<PathBuf>,
 }
 
 impl Knowledge {
-    fn is_current_for(&self, facts: &Facts) -> bool {
+    fn is_current_for(&self, facts: &FileStat) -> bool {
         self.searched.is_after(facts, facts.changed)
             || self.covered.get(&facts.identity) == Some(&facts.changed)
             || (self.cleared.get(&facts.identity)).is_some_and(|&links| facts.links <= links)
@@ -53,10 +51,10 @@ impl Knowledge {
 
     /// Whether a file of a package store had this name and content before the last search, so that
     /// the sandbox could read it then. An install elsewhere keeps adding names to such files.
-    fn was_readable(&self, path: &Path, facts: &Facts) -> bool {
-        let is_older = |facts: &Facts| self.searched.is_after(facts, facts.modified);
+    fn was_readable(&self, path: &Path, facts: &FileStat) -> bool {
+        let is_older = |facts: &FileStat| self.searched.is_after(facts, facts.modified);
         let is_old_folder = |folder| {
-            Facts::at(folder).is_ok_and(|facts| self.searched.is_after(&facts, facts.changed))
+            FileStat::at(folder).is_ok_and(|facts| self.searched.is_after(&facts, facts.changed))
         };
         facts.links > 2 && is_older(facts) && path.parent().is_some_and(is_old_folder)
     }
@@ -68,7 +66,7 @@ impl HardLinks {
         &self,
         guard: &Guard,
         path: &Path,
-        facts: &Facts,
+        facts: &FileStat,
         kind: Kind,
     ) -> Result<Option<Cause>> {
         let in_workspace = || path.starts_with(&guard.policy.workspace);
@@ -85,15 +83,15 @@ impl HardLinks {
             self.search(guard, &mut known, Some((path, facts)))?;
         }
         if let Some(folder) = &known.unsearchable {
-            let folder = crate::text::shell_word(&folder.to_string_lossy()).into_owned();
+            let folder = crate::base::text::shell_word(&folder.to_string_lossy()).into_owned();
             let rule = format!(
                 "a file with several names may be a denied one, and {folder} cannot be searched"
             );
             return Ok(Some(Cause::built_in(rule, format!("chmod u+rx {folder}"))));
         }
         let forbids = |name: &&PathBuf| {
-            let standing = guard.policy.standing(name, false);
-            *name != path && (standing.hidden || (kind == Kind::Write && is_restricted(&standing)))
+            let access = guard.policy.access(name, false);
+            *name != path && (access.read_denied || (kind == Kind::Write && access.is_restricted()))
         };
         let name = known
             .restricted
@@ -111,6 +109,15 @@ impl HardLinks {
         Ok(())
     }
 
+    /// Has the next use of a file with several names start a search.
+    pub fn forget(&self) {
+        let mut known = self.known.lock();
+        *known = Knowledge {
+            restricted: std::mem::take(&mut known.restricted),
+            ..Knowledge::default()
+        };
+    }
+
     /// To hold while a folder is renamed.
     pub fn pause_searches(&self) -> RwLockReadGuard<'_, ()> {
         self.searching.read()
@@ -121,7 +128,7 @@ impl HardLinks {
         &self,
         guard: &Guard,
         known: &mut Knowledge,
-        asked: Option<(&Path, &Facts)>,
+        asked: Option<(&Path, &FileStat)>,
     ) -> Result<()> {
         let _searching = self.searching.write();
         let mut began = known.searched.clone();
@@ -132,7 +139,7 @@ impl HardLinks {
         known.unsearchable = None;
         for root in guard.policy.restricted_roots() {
             // Where the sandbox can write, it could push a name past any limit.
-            let limit = match guard.policy.standing(&root, true).reach {
+            let limit = match guard.policy.access(&root, true).reach {
                 Reach::Write => usize::MAX,
                 _ => OUTSIDE_LIMIT,
             };
@@ -147,14 +154,14 @@ impl HardLinks {
     }
 
     /// Forgets a file that has just lost all but one of its names.
-    pub fn note_removal(&self, before: &Facts) {
+    pub fn note_removal(&self, before: &FileStat) {
         if before.is_file() && before.links == 2 {
             self.known.lock().cleared.remove(&before.identity);
         }
     }
 
     /// Notes a change that the sandbox makes, so that it does not set off another search.
-    pub fn expect_change(&self, facts: &Facts, new_links: u32) {
+    pub fn expect_change(&self, facts: &FileStat, new_links: u32) {
         if !facts.is_file() || facts.links + new_links < 2 {
             return;
         }
@@ -194,9 +201,11 @@ fn search_below(
                 ) =>
             {
                 // The sandbox can close or bury a folder of the user's, but not one of another's.
-                if Facts::at(&folder).map_or(error.kind() == ErrorKind::InvalidFilename, |facts| {
-                    facts.owner == guard.uid
-                }) {
+                if FileStat::at(&folder)
+                    .map_or(error.kind() == ErrorKind::InvalidFilename, |facts| {
+                        facts.owner == guard.uid
+                    })
+                {
                     known.unsearchable = Some(folder);
                 }
                 continue;
@@ -220,10 +229,10 @@ fn search_below(
 }
 
 fn note_file(guard: &Guard, known: &mut Knowledge, path: PathBuf) {
-    if !is_restricted(&guard.policy.standing(&path, false)) {
+    if !guard.policy.access(&path, false).is_restricted() {
         return;
     }
-    match Facts::at(&path) {
+    match FileStat::at(&path) {
         Ok(facts) if facts.has_other_names() => {
             let names = known.restricted.entry(facts.identity).or_default();
             if !names.contains(&path) {

@@ -7,10 +7,12 @@ use std::path::Path;
 use rustix::fs::{self, OFlags};
 
 use super::locate::{Found, Place};
-use super::{Facts, bytes, special};
-use crate::guard::Result;
+use super::special;
+use crate::base::file_stat::FileStat;
+use crate::base::path::bytes;
+use crate::base::procfs::field;
 use crate::guard::caller::Caller;
-use crate::guard::procfs::field;
+use crate::sys::Result;
 
 #[derive(Clone, Copy, Default)]
 pub struct Rights {
@@ -29,13 +31,13 @@ impl Rights {
 }
 
 /// The command's standard streams, which come from outside.
-pub struct Streams(Vec<(Facts, Rights)>);
+pub struct Streams(Vec<(FileStat, Rights)>);
 
 impl Streams {
     pub fn of(streams: [BorrowedFd; 3]) -> Self {
         let describe = |stream| {
             Some((
-                Facts::of(stream).ok()?,
+                FileStat::of(stream).ok()?,
                 Rights::of(fs::fcntl_getfl(stream).ok()?),
             ))
         };
@@ -46,7 +48,7 @@ impl Streams {
         self.0.iter().any(|(facts, _)| facts.represents == device)
     }
 
-    fn rights_to(&self, file: &Facts) -> Option<Rights> {
+    fn rights_to(&self, file: &FileStat) -> Option<Rights> {
         let same = self
             .0
             .iter()

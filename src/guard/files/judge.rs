@@ -7,28 +7,26 @@ use rustix::fs::{self, Access};
 use rustix::io::Errno;
 
 use super::locate::Place;
-use super::{Change, Facts, ownership};
-use crate::denial::{Cause, Kind};
-use crate::guard::Result;
+use super::ownership;
+use crate::base::denial::{Cause, Kind};
+use crate::base::file_stat::FileStat;
+use crate::base::path::{CanonicalPath, is_within};
 use crate::guard::caller::Caller;
-use crate::guard::channel::Request;
-use crate::pinned::CanonicalPath;
-use crate::policy::{Protected, Reach, Standing, is_within};
+use crate::policy::access::PathAccess;
+use crate::policy::decide::{Operation, Verdict};
+use crate::protocol::change::Change;
+use crate::protocol::messages::Request;
+use crate::sys::Result;
 
-/// A place with its standing, in which the reach is never `Temp` or `Own`: those are settled.
+/// A place with the policy's access to it, completed with what only the guard knows.
 pub struct Judged<'a> {
     pub caller: &'a Caller<'a>,
     pub place: &'a Place,
-    pub standing: Standing,
-    is_dir: bool,
+    pub access: PathAccess,
     /// The name that a refusal is explained by.
     blamed: &'a Path,
     /// Whether this is a top entry of shared space, which must be claimed as it is created.
     pub claimable: bool,
-}
-
-pub fn is_restricted(standing: &Standing) -> bool {
-    standing.hidden || standing.frozen || standing.protected.is_some()
 }
 
 /// Judges `place` as what it is.
@@ -38,13 +36,12 @@ pub fn judge<'a>(caller: &'a Caller, place: &'a Place) -> Judged<'a> {
 
 /// Judges a file by its path alone, if that is enough to allow every change.
 pub fn judge_unrestricted<'a>(caller: &'a Caller, place: &'a Place) -> Option<Judged<'a>> {
-    let standing = caller.guard.policy.standing(&place.path, false);
-    let is_free = standing.reach == Reach::Write && !standing.brokered && !is_restricted(&standing);
+    let access = caller.guard.policy.access(&place.path, false);
+    let is_free = access.decide(Operation::Rebind) == Verdict::Allow;
     is_free.then_some(Judged {
         caller,
         place,
-        standing,
-        is_dir: false,
+        access,
         blamed: &place.path,
         claimable: false,
     })
@@ -52,76 +49,47 @@ pub fn judge_unrestricted<'a>(caller: &'a Caller, place: &'a Place) -> Option<Ju
 
 /// Judges `place` as the folder or file that it is about to be.
 pub fn judge_as<'a>(caller: &'a Caller, place: &'a Place, is_dir: bool) -> Judged<'a> {
-    let policy = &caller.guard.policy;
-    let mut standing = policy.standing(&place.path, is_dir);
-    let mut blamed = place.path.as_path();
-    for alias in &place.aliases {
-        let theirs = policy.standing(alias, is_dir);
-        let sealed = !is_dir
-            && standing.protected.is_none()
-            && theirs.protected.is_some()
-            && standing.reach > Reach::Read;
-        if (theirs.hidden && !standing.hidden)
-            || (!is_restricted(&standing) && (theirs.frozen || sealed))
-        {
-            blamed = alias;
-        }
-        standing.template &= !theirs.hidden || theirs.template;
-        standing.hidden |= theirs.hidden;
-        standing.frozen |= theirs.frozen;
-        if sealed {
-            standing.protected = Some(Protected::Sealed);
-        }
-    }
-    let mut claimable = false;
-    if matches!(standing.reach, Reach::Temp | Reach::Own) {
-        claimable = policy.top_entry(&place.path) == Some(&place.path);
-        standing.reach = ownership::settle(caller.guard, place);
-    }
-    if standing.hidden && standing.template && ownership::is_template(caller.guard, place) {
-        standing.hidden = false;
+    let guard = caller.guard;
+    let (access, blamed) = guard
+        .policy
+        .access_through(&place.path, &place.aliases, is_dir);
+    let claimable = access.is_shared() && guard.policy.top_entry(&place.path) == Some(&place.path);
+    let mut access = access.with_owner(|| ownership::owns_entry(guard, place));
+    access.made_by_sandbox = access.read_denied
+        && place
+            .facts()
+            .is_some_and(|facts| guard.files.made.is_hidden_own(facts));
+    if access.read_denied && access.template && ownership::is_template(caller.guard, place) {
+        access.read_denied = false;
     }
     Judged {
         caller,
         place,
-        standing,
-        is_dir,
+        access,
         blamed,
         claimable,
     }
 }
 
 impl Judged<'_> {
-    pub fn may_list(&self) -> Result<()> {
-        self.require(self.standing.reach >= Reach::List, Kind::Read)
-    }
-
-    /// May its content be read, or run?
-    pub fn may_read(&self, kind: Kind) -> Result<()> {
-        self.require(
-            self.standing.reach >= Reach::Read && !self.standing.hidden,
-            kind,
-        )
-    }
-
-    /// May it be changed, leaving aside whether it is protected?
-    pub fn may_change(&self) -> Result<()> {
-        let made_here = || {
-            self.place
-                .facts()
-                .is_some_and(|facts| self.caller.guard.files.made.is_hidden_own(facts))
+    /// Refuses `operation` if the policy denies it. Every change to a named file passes here first.
+    pub fn permit(&self, operation: Operation) -> Result<Verdict> {
+        let kind = if operation.is_change() {
+            Kind::Write
+        } else {
+            Kind::Read
         };
-        self.may_create()?;
-        self.require(!self.standing.hidden || made_here(), Kind::Write)
+        self.permit_as(operation, kind)
     }
 
-    /// May a new file or folder take this name, leaving aside whether it is hidden or protected?
-    pub fn may_create(&self) -> Result<()> {
-        self.require(
-            self.standing.reach == Reach::Write && !self.standing.frozen,
-            Kind::Write,
-        )?;
-        self.pin_repository()
+    /// As [`Self::permit`], with a refusal logged as one of this `kind`.
+    pub fn permit_as(&self, operation: Operation, kind: Kind) -> Result<Verdict> {
+        let verdict = self.access.decide(operation);
+        self.require(verdict != Verdict::Deny, kind)?;
+        if operation.is_change() {
+            self.before_change()?;
+        }
+        Ok(verdict)
     }
 
     /// A deleted file's folder may have been moved since, so its former name proves nothing.
@@ -138,16 +106,8 @@ impl Judged<'_> {
             .refuse(kind, self.place.path.to_string_lossy(), cause))
     }
 
-    pub fn require_unprotected(&self) -> Result<()> {
-        self.require(self.standing.protected.is_none(), Kind::Write)
-    }
-
-    pub fn require_visible(&self) -> Result<()> {
-        self.require(!self.standing.hidden, Kind::Write)
-    }
-
     /// Refuses an existing file that is also known by a name which forbids `kind`.
-    pub fn check_other_names(&self, facts: &Facts, kind: Kind) -> Result<()> {
+    pub fn check_other_names(&self, facts: &FileStat, kind: Kind) -> Result<()> {
         match self.caller.guard.files.hard_links.forbids(
             self.caller.guard,
             &self.place.path,
@@ -185,11 +145,11 @@ impl Judged<'_> {
         match bare {
             Err(error) if self.place.named => error,
             _ => {
-                let cause = self
-                    .caller
-                    .guard
-                    .policy
-                    .file_cause(self.blamed, self.is_dir, kind);
+                let cause =
+                    self.caller
+                        .guard
+                        .policy
+                        .file_cause(self.blamed, self.access.is_dir, kind);
                 self.caller.refuse(kind, path.to_string_lossy(), cause)
             }
         }
@@ -197,7 +157,7 @@ impl Judged<'_> {
 
     /// Makes the call, here or through the supervisor.
     pub fn apply(&self, change: Change) -> Result<Option<OwnedFd>> {
-        if self.standing.brokered {
+        if self.access.brokered {
             return self
                 .caller
                 .guard
@@ -221,16 +181,16 @@ impl Judged<'_> {
     ) -> Result<T> {
         let umask = &self.caller.guard.files.umask;
         let mask = self.caller.umask()?;
-        if self.standing.brokered {
+        if self.access.brokered {
             return self.creating(|| create(mode & !mask));
         }
         umask.under(mask, || self.creating(|| create(mode)))
     }
 
     /// The supervisor must record a repository's history before the sandbox can change it.
-    fn pin_repository(&self) -> Result<()> {
+    fn before_change(&self) -> Result<()> {
         let (guard, path) = (self.caller.guard, &self.place.path);
-        let own = guard.policy.repository.as_ref().map(|own| &*own.common_dir);
+        let own = guard.policy.git_dir.as_deref();
         let outermost = || path.ancestors().filter(|at| at.ends_with(".git")).last();
         let Some(git_dir) = own.filter(|own| is_within(path, own)).or_else(outermost) else {
             return Ok(());

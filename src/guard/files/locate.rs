@@ -10,12 +10,12 @@ use rustix::io::Errno;
 use rustix::path::DecInt;
 
 use super::names::{Lock, Paths};
-use super::{Facts, bytes};
-use crate::guard::Result;
+use crate::base::file_stat::FileStat;
+use crate::base::path::{CanonicalPath, bytes, open_canonical};
+use crate::base::procfs::number;
 use crate::guard::caller::{Caller, Name};
-use crate::guard::procfs::number;
-use crate::pinned::{CanonicalPath, open_canonical};
-use crate::policy::TEMP_ROOTS;
+use crate::policy::access::TEMP_ROOTS;
+use crate::sys::Result;
 
 /// The kernel's own limit.
 const MOST_SYMLINKS: usize = 40;
@@ -58,7 +58,7 @@ pub struct Place {
 pub struct Found {
     /// An `O_PATH` descriptor.
     pub pinned: OwnedFd,
-    pub facts: Facts,
+    pub facts: FileStat,
 }
 
 impl Place {
@@ -82,12 +82,12 @@ impl Place {
         Ok(found)
     }
 
-    pub fn facts(&self) -> Option<&Facts> {
+    pub fn facts(&self) -> Option<&FileStat> {
         self.found.as_ref().map(|found| &found.facts)
     }
 
     pub fn is_dir(&self) -> bool {
-        self.facts().is_some_and(Facts::is_dir)
+        self.facts().is_some_and(FileStat::is_dir)
     }
 
     pub fn canonical(&self) -> Result<CanonicalPath> {
@@ -98,7 +98,7 @@ impl Place {
 impl Found {
     fn new(pinned: OwnedFd) -> Result<Self> {
         Ok(Self {
-            facts: Facts::of(&pinned)?,
+            facts: FileStat::of(&pinned)?,
             pinned,
         })
     }
@@ -335,8 +335,8 @@ impl Walk<'_> {
             }
         } else if TEMP_ROOTS.iter().any(|root| self.done == Path::new(root)) {
             // As fs.protected_symlinks does: another user must not redirect this one's writes.
-            let owner = Facts::at(&link)?.owner;
-            if owner != self.caller.guard.uid && owner != Facts::at(&self.done)?.owner {
+            let owner = FileStat::at(&link)?.owner;
+            if owner != self.caller.guard.uid && owner != FileStat::at(&self.done)?.owner {
                 return Err(Errno::ACCESS);
             }
         }
@@ -381,7 +381,7 @@ pub fn held(caller: &Caller, process: i32, entry: String) -> Result<Place> {
     let mut name = caller.guard.proc.name_of(found.file())?;
     let mut named = name.starts_with(b"/");
     if let Some(former) = name.strip_suffix(DELETED)
-        && !Facts::at(Path::new(OsStr::from_bytes(&name)))
+        && !FileStat::at(Path::new(OsStr::from_bytes(&name)))
             .is_ok_and(|facts| facts.identity == found.facts.identity)
     {
         name.truncate(former.len());

@@ -2,10 +2,8 @@
 //! that very path, so nothing that the caller changes afterwards has any effect.
 
 pub mod attributes;
-mod change;
-mod company;
+pub mod concurrent_runs;
 pub mod entries;
-mod facts;
 mod fifo;
 mod file_clock;
 mod hard_links;
@@ -13,7 +11,7 @@ pub mod held;
 pub mod judge;
 pub mod locate;
 pub mod moves;
-pub mod names;
+mod names;
 pub mod open;
 mod ownership;
 mod special;
@@ -21,14 +19,10 @@ pub mod staging;
 mod umask;
 mod unshare;
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use parking_lot::Mutex;
 use rustc_hash::FxHashSet;
-
-pub use change::{Change, open_parent};
-pub use company::Company;
-pub use facts::{Facts, Identity};
 
 #[derive(Default)]
 pub struct Files {
@@ -42,6 +36,9 @@ pub struct Files {
     pinned_repositories: Mutex<FxHashSet<PathBuf>>,
 }
 
-pub fn bytes(path: &Path) -> &[u8] {
-    path.as_os_str().as_encoded_bytes()
+impl Files {
+    /// What was found under the former rules does not cover new ones.
+    pub fn forget_links(&self) {
+        self.hard_links.forget();
+    }
 }

@@ -9,17 +9,19 @@ use rustix::fs::{self, Access, AtFlags, OFlags};
 use rustix::io::Errno;
 
 use super::entries::{check_symlink, locate_new};
-use super::judge::{Judged, is_restricted, judge, judge_as};
+use super::judge::{Judged, judge, judge_as};
 use super::locate::{Ending, Follow, Found, Place, locate, locate_with, require_parent};
 use super::names::Paths;
-use super::{Change, open_parent, ownership};
-use crate::denial::Kind;
+use super::ownership;
+use crate::base::denial::Kind;
+use crate::base::path::{open_parent, path_of};
+use crate::guard::Guard;
 use crate::guard::caller::{Caller, DONE, Name, Outcome};
-use crate::guard::channel::Request;
-use crate::guard::{Guard, Result};
-use crate::pinned::path_of;
-use crate::policy::{Protected, Reach};
-use crate::sys::from_io;
+use crate::policy::access::Reach;
+use crate::policy::decide::{Operation, Verdict};
+use crate::protocol::change::Change;
+use crate::protocol::messages::Request;
+use crate::sys::{Result, from_io};
 
 pub fn rename(caller: &Caller, from: Name, to: Name, flags: u32) -> Outcome {
     if ![0, libc::RENAME_NOREPLACE, libc::RENAME_EXCHANGE].contains(&flags) {
@@ -30,14 +32,16 @@ pub fn rename(caller: &Caller, from: Name, to: Name, flags: u32) -> Outcome {
     let ((from, to), _lock) = guard.files.names.lock(find, both_paths)?;
     let moved = from.existing()?;
     // Where the two names mean different things for a folder, it matters what is really moved.
-    let is_sensitive = !guard.policy.alike_below(&from.path, &to.path);
-    let is_contested =
-        || is_sensitive && (is_import(guard, &from.path, &to.path) || !guard.company.is_alone());
+    let is_sensitive = !guard.policy.same_rules_below(&from.path, &to.path);
+    let is_contested = || {
+        is_sensitive
+            && (is_import(guard, &from.path, &to.path) || !guard.concurrent_runs.is_alone())
+    };
     let was_contested = is_contested();
     let (source, target) = judge_move(caller, &from, &to)?;
     caller.still_waiting()?;
 
-    if target.standing.protected.is_some() {
+    if target.access.protected.is_some() {
         target.require(flags != libc::RENAME_EXCHANGE, Kind::Write)?;
         replace_protected(
             caller,
@@ -64,12 +68,12 @@ pub fn rename(caller: &Caller, from: Name, to: Name, flags: u32) -> Outcome {
         to: to.canonical()?,
         flags: guarded_flags,
     };
-    let through = if source.standing.brokered {
+    let through = if source.access.brokered {
         &source
     } else {
         &target
     };
-    let is_contested = !through.standing.brokered && (was_contested || is_contested());
+    let is_contested = !through.access.brokered && (was_contested || is_contested());
     if is_contested && (moved.facts.is_dir() || flags == libc::RENAME_EXCHANGE) {
         return Err(Errno::XDEV);
     }
@@ -111,7 +115,7 @@ fn is_import(guard: &Guard, from: &Path, to: &Path) -> bool {
     is_in_workspace(guard, to)
         && !is_in_workspace(guard, from)
         && !from.starts_with(&guard.run_dir)
-        && guard.policy.standing(from, true).reach == Reach::Write
+        && guard.policy.access(from, true).reach == Reach::Write
 }
 
 fn is_in_workspace(guard: &Guard, path: &Path) -> bool {
@@ -137,7 +141,8 @@ fn move_by_link(caller: &Caller, from: &Place, moved: &Found, to: &Place) -> Res
         // What could be put in the passing name's place could be moved to the target anyway.
         Some(_) => {
             let passing = OsString::from(format!(".permbox-{:x}", caller.call.id));
-            if !(caller.guard.policy).alike_below(&to.path.with_file_name(&passing), &to.path) {
+            if !(caller.guard.policy).same_rules_below(&to.path.with_file_name(&passing), &to.path)
+            {
                 return Err(Errno::XDEV);
             }
             link_as(&passing)?;
@@ -211,19 +216,19 @@ fn judge_move<'a>(
 ) -> Result<(Judged<'a>, Judged<'a>)> {
     let facts = from.existing()?.facts;
     let source = judge(caller, from);
-    source.may_change()?;
-    source.require_visible()?;
-    source.require_unprotected()?;
+    source.permit(Operation::Rebind)?;
     let target = judge_as(caller, to, facts.is_dir());
-    target.may_create()?;
-    target.require_visible()?;
+    target.permit(if facts.is_file() {
+        Operation::Replace
+    } else {
+        Operation::Rebind
+    })?;
     if facts.is_symlink() {
         check_symlink(&target, caller)?;
     } else if facts.is_dir() {
-        target.require_unprotected()?;
         check_tree(caller, &from.path, &to.path)?;
     }
-    if source.standing.template || target.standing.template {
+    if source.access.template || target.access.template {
         source.check_other_names(&facts, Kind::Read)?;
     }
     Ok((source, target))
@@ -239,7 +244,7 @@ fn check_tree(caller: &Caller, from: &Path, to: &Path) -> Result<()> {
     }
     let mut folders = vec![(from.to_owned(), to.to_owned())];
     while let Some((from, to)) = folders.pop() {
-        if !discarded && guard.policy.alike_below(&from, &to) {
+        if !discarded && guard.policy.same_rules_below(&from, &to) {
             continue;
         }
         for entry in std::fs::read_dir(&from).map_err(from_io)? {
@@ -249,12 +254,11 @@ fn check_tree(caller: &Caller, from: &Path, to: &Path) -> Result<()> {
                 entry.path(),
                 to.join(entry.file_name()),
             );
-            let [before, after] =
-                [&old, &new].map(|path| guard.policy.standing(path, kind.is_dir()));
-            let same = (before.hidden, before.frozen, before.protected)
-                == (after.hidden, after.frozen, after.protected);
+            let [before, after] = [&old, &new].map(|path| guard.policy.access(path, kind.is_dir()));
+            let same = (before.read_denied, before.write_denied, before.protected)
+                == (after.read_denied, after.write_denied, after.protected);
             let is_granted = |reach| reach > Reach::Read;
-            if !is_granted(before.reach) || (is_restricted(&before) && (!same || discarded)) {
+            if !is_granted(before.reach) || (before.is_restricted() && (!same || discarded)) {
                 let cause = guard.policy.file_cause(&old, kind.is_dir(), Kind::Write);
                 return Err(caller.refuse(Kind::Write, old.to_string_lossy(), cause));
             }
@@ -282,13 +286,9 @@ fn replace_protected(
     target: &Judged,
     only_if_absent: bool,
 ) -> Result<()> {
-    let vettable = !matches!(
-        target.standing.protected,
-        Some(Protected::Sealed | Protected::Parent)
-    );
-    target.require(vettable && content.facts.is_file(), Kind::Write)?;
+    target.require(content.facts.is_file(), Kind::Write)?;
     source.check_other_names(&content.facts, Kind::Read)?;
-    let file = if source.standing.brokered {
+    let file = if source.access.brokered {
         let open = Change::Open {
             path: source.place.canonical()?,
             flags: OFlags::NONBLOCK.bits(),
@@ -334,18 +334,13 @@ pub fn link(caller: &Caller, from: Name, to: Name, flags: i32) -> Outcome {
     let (source, target) = (judge(caller, &from), judge(caller, &to));
     // Of the files with no name, the kernel links only those from `O_TMPFILE`.
     source.require(from.named || linked.facts.links == 0, Kind::Read)?;
-    source.may_read(Kind::Read)?;
-    target.may_create()?;
-    target.require_visible()?;
-    if target.standing.protected.is_some() {
+    source.permit(Operation::Read)?;
+    if let Verdict::Check(_) = target.permit(Operation::Replace)? {
         source.require(from.named, Kind::Read)?;
         return replace_protected(caller, &source, linked, &target, true).and(DONE);
     }
     // The new name would be a way to change it. Tools copy instead when they see this error.
-    let is_pinned = source.standing.reach != Reach::Write
-        || is_restricted(&source.standing)
-        || source.standing.brokered;
-    if is_pinned || target.standing.brokered {
+    if source.access.decide(Operation::Rebind) != Verdict::Allow || target.access.brokered {
         return Err(Errno::XDEV);
     }
     if linked.facts.is_symlink() {

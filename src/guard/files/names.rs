@@ -10,8 +10,8 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use parking_lot::{Condvar, Mutex};
 use smallvec::SmallVec;
 
-use crate::guard::Result;
-use crate::policy::is_within;
+use crate::base::path::is_within;
+use crate::sys::Result;
 
 /// The paths that a call will use.
 #[derive(PartialEq)]

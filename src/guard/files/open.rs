@@ -3,20 +3,23 @@
 use std::ffi::OsStr;
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use rustix::fs::{self, FileType, OFlags};
 use rustix::io::Errno;
 
-use super::judge::{Judged, is_restricted, judge, judge_as, judge_unrestricted};
+use super::judge::{Judged, judge, judge_as, judge_unrestricted};
 use super::locate::{self, Ending, Follow, Found, Place};
 use super::names::Paths;
-use super::{Change, Facts, fifo, held, special, staging};
-use crate::denial::Kind;
+use super::{fifo, held, special, staging};
+use crate::base::denial::Kind;
+use crate::base::file_stat::FileStat;
+use crate::base::files::memory_file;
+use crate::base::path::{CanonicalPath, is_plain, is_within, open_canonical, path_of};
 use crate::guard::caller::{Caller, Name, Outcome, Reply};
-use crate::guard::{Result, memory_file};
-use crate::pinned::{CanonicalPath, is_plain, open_canonical, path_of};
-use crate::policy::Reach;
+use crate::policy::decide::{Operation, Verdict};
+use crate::protocol::change::Change;
+use crate::sys::Result;
 
 /// open(2) ignores other bits, `O_ASYNC` among them; openat2(2) would refuse them.
 const KNOWN_FLAGS: i32 = libc::O_ACCMODE
@@ -148,14 +151,19 @@ fn create_plain(caller: &Caller, path: &Path, opening: Opening) -> Result<Option
 
 fn read_plain(caller: &Caller, path: &Path, opening: Opening) -> Result<Option<Reply>> {
     let guard = caller.guard;
-    let standing = guard.policy.standing(path, false);
-    if !matches!(standing.reach, Reach::Read | Reach::Write) || standing.hidden || standing.brokered
-    {
+    if guard.policy.access(path, false).decide(Operation::Read) != Verdict::Allow {
         return Ok(None);
+    }
+    // Handing a descriptor over is the slowest step, and here Landlock lets the command list by
+    // itself. A caller that swaps the path meanwhile gets another such folder, or EACCES.
+    let is_listable = |folder: &PathBuf| is_within(path, folder);
+    if opening.flags.contains(OFlags::DIRECTORY) && guard.listable.iter().any(is_listable) {
+        open_canonical(path, OFlags::PATH | OFlags::DIRECTORY, 0)?;
+        return Ok(Some(Reply::Resume));
     }
     let file = open_canonical(path, opening.careful(), 0)?;
     if !opening.flags.contains(OFlags::DIRECTORY) {
-        let facts = Facts::of(&file)?;
+        let facts = FileStat::of(&file)?;
         if facts.kind == FileType::Fifo {
             return fifo::opened(guard, file, facts.identity, opening).map(Some);
         }
@@ -169,7 +177,7 @@ fn check_content(
     caller: &Caller,
     path: &Path,
     file: &OwnedFd,
-    facts: &Facts,
+    facts: &FileStat,
     kind: Kind,
 ) -> Result<()> {
     let guard = caller.guard;
@@ -185,7 +193,7 @@ fn check_content(
 
 fn open_place(caller: &Caller, place: &Place, opening: Opening) -> Outcome {
     if opening.creates() && place.ending == Ending::Slash {
-        return super::open_parent(&place.path).and(Err(Errno::ISDIR));
+        return crate::base::path::open_parent(&place.path).and(Err(Errno::ISDIR));
     }
     if place.found.is_none() {
         return if opening.creates() {
@@ -202,7 +210,7 @@ fn open_place(caller: &Caller, place: &Place, opening: Opening) -> Outcome {
         }
         FileType::Directory if opening.writes() || opening.creates() => Err(Errno::ISDIR),
         FileType::Directory => {
-            judge(caller, place).may_list()?;
+            judge(caller, place).permit(Operation::List)?;
             special::check_process_entry(caller, place, opening)?;
             reopen(caller, found, opening)
         }
@@ -239,17 +247,18 @@ fn open_existing(caller: &Caller, place: &Place, found: &Found, opening: Opening
         Kind::Read
     };
     judged.require_name(kind)?;
-    judged.may_read(kind)?;
-    if opening.writes() {
-        judged.may_change()?;
-    }
+    let verdict = judged.permit(if opening.writes() {
+        Operation::Write
+    } else {
+        Operation::Read
+    })?;
     if let Some(reply) = special::open(caller, place, found, opening)? {
         return Ok(reply);
     }
     check_content(caller, &place.path, &found.pinned, &found.facts, kind)?;
     if opening.writes() {
-        if judged.standing.protected.is_some() {
-            return staging::open(&judged, opening);
+        if let Verdict::Check(kind) = verdict {
+            return staging::open(&judged, kind, opening);
         }
         caller.still_waiting()?;
         let unshare = &caller.guard.files.unshare;
@@ -264,11 +273,11 @@ fn open_existing(caller: &Caller, place: &Place, found: &Found, opening: Opening
             };
         }
         caller.guard.files.hard_links.expect_change(&found.facts, 0);
-        if judged.standing.template {
+        if judged.access.template {
             caller.guard.files.made.wrote_template(&found.facts);
         }
     }
-    if judged.standing.brokered {
+    if verdict == Verdict::Broker {
         let flags = opening.careful().difference(OFlags::CREATE);
         return opening.finish(open_judged(&judged, &place.path, flags, 0)?);
     }
@@ -283,11 +292,9 @@ pub fn reopen(caller: &Caller, found: &Found, opening: Opening) -> Outcome {
 }
 
 fn create(judged: &Judged, opening: Opening) -> Outcome {
-    judged.may_create()?;
-    // A denied name may be given to a new file, but only to one that cannot be read back.
-    judged.require(!judged.standing.hidden || !opening.reads(), Kind::Write)?;
-    if judged.standing.protected.is_some() {
-        return staging::open(judged, opening);
+    let reads = opening.reads();
+    if let Verdict::Check(kind) = judged.permit(Operation::Create { reads })? {
+        return staging::open(judged, kind, opening);
     }
     let flags = opening.flags | OFlags::EXCL;
     opening.hand_over(judged.creating_with_mode(opening.mode, |mode| {
@@ -306,9 +313,8 @@ fn create_unnamed(caller: &Caller, folder: &Place, opening: Opening) -> Outcome 
         ..*folder
     };
     let mut judged = judge_as(caller, &place, false);
-    judged.may_create()?;
     judged.require(
-        !is_restricted(&judged.standing) && !judged.standing.brokered,
+        judged.permit(Operation::Rebind)? == Verdict::Allow,
         Kind::Write,
     )?;
     judged.claimable = false;

@@ -6,10 +6,11 @@ use rustix::fs::OFlags;
 
 use super::judge::Judged;
 use super::locate::Place;
-use super::{Facts, Identity};
-use crate::guard::channel::{Notice, Request};
-use crate::guard::{Guard, Result};
-use crate::policy::Reach;
+use crate::base::file_stat::{FileId, FileStat};
+use crate::guard::Guard;
+use crate::policy::access::Reach;
+use crate::protocol::messages::{Notice, Request};
+use crate::sys::Result;
 
 /// Past this many a set starts afresh, which can only take rights away.
 const LIMIT: usize = 1 << 16;
@@ -18,14 +19,14 @@ const LIMIT: usize = 1 << 16;
 pub struct Made {
     /// Top entries of shared space. The supervisor has the full list.
     shared: Set,
-    hidden: Set,
+    read_denied: Set,
     templates: Set,
 }
 
 #[derive(Default)]
-struct Set(Mutex<FxHashSet<Identity>>);
+struct Set(Mutex<FxHashSet<FileId>>);
 
-fn remember(set: &mut FxHashSet<Identity>, identity: Identity) {
+fn remember(set: &mut FxHashSet<FileId>, identity: FileId) {
     if set.len() >= LIMIT {
         set.clear();
     }
@@ -33,33 +34,33 @@ fn remember(set: &mut FxHashSet<Identity>, identity: Identity) {
 }
 
 impl Made {
-    pub fn is_hidden_own(&self, facts: &Facts) -> bool {
-        self.hidden.0.lock().contains(&facts.identity)
+    pub fn is_hidden_own(&self, facts: &FileStat) -> bool {
+        self.read_denied.0.lock().contains(&facts.identity)
     }
 
     /// Notes that the sandbox has written a template, which from now on differs from git's index.
-    pub fn wrote_template(&self, facts: &Facts) {
+    pub fn wrote_template(&self, facts: &FileStat) {
         remember(&mut self.templates.0.lock(), facts.identity);
     }
 }
 
-/// The reach of a path in shared space: writable unless its top entry is somebody else's.
-pub fn settle(guard: &Guard, place: &Place) -> Reach {
+/// Whether the top entry of a path in a shared folder is the sandbox's, or is yet to be made.
+pub fn owns_entry(guard: &Guard, place: &Place) -> bool {
     let Some(top) = guard.policy.top_entry(&place.path) else {
-        return Reach::None;
+        return false;
     };
     // Locked first, so that an entry is never seen between its creation and its claim.
     let mut shared = guard.files.made.shared.0.lock();
     let pinned = place.facts().map(|facts| facts.identity);
-    let now_at = |path| Facts::at(path).ok().map(|facts| facts.identity);
+    let now_at = |path| FileStat::at(path).ok().map(|facts| facts.identity);
     let identity = match pinned {
         // Creating it fails if it has appeared since.
-        None if top == place.path => return Reach::Write,
+        None if top == place.path => return true,
         Some(identity) if top == place.path => identity,
         // The file was pinned earlier, perhaps below another entry of that name.
         _ => match now_at(top) {
             Some(identity) if pinned.is_none() || now_at(&place.path) == pinned => identity,
-            _ => return Reach::None,
+            _ => return false,
         },
     };
     if !shared.contains(&identity) {
@@ -68,11 +69,11 @@ pub fn settle(guard: &Guard, place: &Place) -> Reach {
             .ask(Request::OwnsTemp(identity), None)
             .is_err()
         {
-            return Reach::None;
+            return false;
         }
         remember(&mut shared, identity);
     }
-    Reach::Write
+    true
 }
 
 pub fn creating<T>(
@@ -82,14 +83,14 @@ pub fn creating<T>(
 ) -> Result<T> {
     let (made, path) = (&guard.files.made, &judged.place.path);
     let shared = judged.claimable.then(|| made.shared.0.lock());
-    if judged.claimable && guard.policy.standing(path, false).reach == Reach::Own {
+    if judged.claimable && guard.policy.access(path, false).reach == Reach::Own {
         guard
             .supervisor
             .ask(Request::Reserve(judged.place.canonical()?), None)?;
     }
     let created = create()?;
-    if (judged.claimable || judged.standing.hidden || judged.standing.template)
-        && let Ok(facts) = Facts::at(path)
+    if (judged.claimable || judged.access.read_denied || judged.access.template)
+        && let Ok(facts) = FileStat::at(path)
     {
         if let Some(mut shared) = shared {
             remember(&mut shared, facts.identity);
@@ -101,9 +102,9 @@ pub fn creating<T>(
                 None,
             );
         }
-        if judged.standing.hidden {
-            remember(&mut made.hidden.0.lock(), facts.identity);
-        } else if judged.standing.template {
+        if judged.access.read_denied {
+            remember(&mut made.read_denied.0.lock(), facts.identity);
+        } else if judged.access.template {
             made.wrote_template(&facts);
         }
     }

@@ -11,14 +11,14 @@ use rustix::io::Errno;
 
 use super::locate::{Found, Place, process_entry};
 use super::open::{Opening, reopen};
-use super::{Facts, bytes};
-use crate::denial::{Cause, Kind};
+use crate::base::denial::{Cause, Kind};
+use crate::base::file_stat::FileStat;
+use crate::base::files::memory_file;
+use crate::base::path::{bytes, open_canonical};
 use crate::guard::caller::{Caller, Outcome, Reply};
-use crate::guard::channel::Request;
-use crate::pinned::open_canonical;
-
-use crate::guard::{Result, memory_file};
-use crate::{gate, sys};
+use crate::protocol::addresses;
+use crate::protocol::messages::Request;
+use crate::sys::{Result, process};
 
 const HOSTS: &[u8] = b"/etc/hosts";
 const RESOLVER: &[u8] = b"/etc/resolv.conf";
@@ -36,11 +36,11 @@ const PSEUDO_TERMINAL_MAJOR: u32 = 136;
 pub struct Terminals(Mutex<FxHashMap<u32, OwnedFd>>);
 
 impl Terminals {
-    pub fn is_own(&self, facts: &Facts) -> bool {
+    pub fn is_own(&self, facts: &FileStat) -> bool {
         let terminals = self.0.lock();
         let pinned = terminals
             .get(&fs::minor(facts.represents))
-            .and_then(|pinned| Facts::of(pinned).ok());
+            .and_then(|pinned| FileStat::of(pinned).ok());
         is_pseudo_terminal(facts)
             && pinned.is_some_and(|own| own.links > 0 && own.identity == facts.identity)
     }
@@ -73,7 +73,7 @@ pub fn open(
     let stand_in = if is(HOSTS) {
         caller.guard.supervisor.ask_for_file(Request::HostsFile)?
     } else if is(RESOLVER) {
-        memory_file(gate::RESOLV_CONF.as_bytes())?
+        memory_file(addresses::RESOLV_CONF.as_bytes())?
     } else {
         return Ok(None);
     };
@@ -103,7 +103,7 @@ pub fn check_process_entry(caller: &Caller, place: &Place, opening: Opening) -> 
 }
 
 /// In a second mount of /proc, as a chroot has, `self` would be the guard.
-pub fn refuse_other_proc_mounts(path: &Path, file: BorrowedFd, facts: &Facts) -> Result<()> {
+pub fn refuse_other_proc_mounts(path: &Path, file: BorrowedFd, facts: &FileStat) -> Result<()> {
     let may_be_proc =
         facts.size == 0 && fs::major(facts.identity.device) == 0 && !path.starts_with("/proc");
     if may_be_proc && fs::fstatfs(file)?.f_type == fs::PROC_SUPER_MAGIC {
@@ -113,19 +113,19 @@ pub fn refuse_other_proc_mounts(path: &Path, file: BorrowedFd, facts: &Facts) ->
 }
 
 /// Whether it gives a different terminal on each open.
-pub fn makes_terminals(facts: &Facts) -> bool {
+pub fn makes_terminals(facts: &FileStat) -> bool {
     matches!(
         device(facts),
         Some(CONTROLLING_TERMINAL | TERMINAL_MULTIPLEXER)
     )
 }
 
-fn device(facts: &Facts) -> Option<(u32, u32)> {
+fn device(facts: &FileStat) -> Option<(u32, u32)> {
     (facts.kind == FileType::CharacterDevice)
         .then(|| (fs::major(facts.represents), fs::minor(facts.represents)))
 }
 
-fn is_pseudo_terminal(facts: &Facts) -> bool {
+fn is_pseudo_terminal(facts: &FileStat) -> bool {
     matches!(device(facts), Some((PSEUDO_TERMINAL_MAJOR, _)))
 }
 
@@ -161,7 +161,7 @@ fn new_terminal(caller: &Caller, multiplexer: &Found, opening: Opening) -> Outco
         .guard
         .proc
         .reopen(multiplexer.file(), opening.careful())?;
-    let number = sys::process::terminal_number(master.as_fd())?;
+    let number = process::terminal_number(master.as_fd())?;
     caller
         .guard
         .files
@@ -186,7 +186,8 @@ fn controlling_terminal(caller: &Caller, opening: Opening) -> Outcome {
         );
     }
     let pinned = pin_terminal(fs::minor(terminal))?;
-    if !guard.files.terminals.is_own(&Facts::of(&pinned)?) && !guard.streams.has_device(terminal) {
+    if !guard.files.terminals.is_own(&FileStat::of(&pinned)?) && !guard.streams.has_device(terminal)
+    {
         return Err(Errno::NXIO);
     }
     opening.finish(guard.proc.reopen(pinned.as_fd(), opening.careful())?)

@@ -11,16 +11,19 @@ use rustix::fs::{self, Mode, OFlags};
 use rustix::io::Errno;
 
 use super::judge::Judged;
+use super::locate;
 use super::names::Paths;
 use super::open::Opening;
-use super::{Change, Facts, locate};
-use crate::denial::Kind;
+use crate::base::denial::Kind;
+use crate::base::file_stat::FileStat;
+use crate::base::files::memory_file;
+use crate::base::path::CanonicalPath;
+use crate::guard::Guard;
 use crate::guard::caller::{Caller, Outcome, Reply};
-use crate::guard::channel::Request;
-use crate::guard::{Guard, Result, memory_file};
-use crate::pinned::CanonicalPath;
-use crate::policy::Protected;
-use crate::sys::{self, from_io};
+use crate::policy::access::Protected;
+use crate::protocol::change::Change;
+use crate::protocol::messages::Request;
+use crate::sys::{self, Result, from_io, process};
 
 /// How often open drafts are looked at: soon after the open, and less often as it lasts.
 const SHORTEST_PAUSE: Duration = Duration::from_millis(1);
@@ -46,22 +49,21 @@ struct Draft {
     path: CanonicalPath,
     process: i32,
     program: String,
-    /// Whether its check may search git's history, which takes long.
-    is_slow: bool,
+    kind: Protected,
     opened: Instant,
 }
 
-pub fn open(judged: &Judged, opening: Opening) -> Outcome {
+pub fn open(judged: &Judged, kind: Protected, opening: Opening) -> Outcome {
     let caller = judged.caller;
     let (guard, program) = (caller.guard, caller.program());
     // The verdict comes too late to be the writer's error. So those that have no good reason to
     // write in place are refused now, which they can see.
-    let staged = match judged.standing.protected {
-        Some(Protected::ClaudeState | Protected::GitSteps) => true,
-        Some(Protected::GitConfig | Protected::GitPointer) => {
+    let staged = match kind {
+        Protected::ClaudeState | Protected::ServerSettings | Protected::GitSteps => true,
+        Protected::GitConfig | Protected::GitPointer => {
             program == "git" || judged.place.found.is_none()
         }
-        Some(Protected::Tracked | Protected::Settings) => program == "git",
+        Protected::Tracked | Protected::Settings => program == "git",
         _ => false,
     };
     judged.require(
@@ -72,7 +74,7 @@ pub fn open(judged: &Judged, opening: Opening) -> Outcome {
     )?;
 
     let path = judged.place.canonical()?;
-    let file = begin(judged, opening, path.clone(), program).inspect_err(|_| {
+    let file = begin(judged, kind, opening, path.clone(), program).inspect_err(|_| {
         // git has removed the old file by now. The writer gets the first error.
         let _ = guard.supervisor.ask(Request::Restore(path), None);
     })?;
@@ -94,6 +96,7 @@ pub fn open(judged: &Judged, opening: Opening) -> Outcome {
 /// Records a new draft of `path`, and returns the writer's descriptor for it.
 fn begin(
     judged: &Judged,
+    kind: Protected,
     opening: Opening,
     path: CanonicalPath,
     program: String,
@@ -101,7 +104,7 @@ fn begin(
     let (caller, guard) = (judged.caller, judged.caller.guard);
     let mut content = File::from(memory_file(&[])?);
     if judged.place.found.is_none() {
-        super::open_parent(&path)?;
+        crate::base::path::open_parent(&path)?;
     } else if !opening.flags.contains(OFlags::TRUNC) {
         let current = judged.apply(Change::Open {
             path: path.clone(),
@@ -118,10 +121,7 @@ fn begin(
         path,
         process: caller.process()?,
         program,
-        is_slow: matches!(
-            judged.standing.protected,
-            Some(Protected::Tracked | Protected::Settings)
-        ),
+        kind,
         opened: Instant::now(),
     };
     fs::fchmod(
@@ -146,7 +146,7 @@ pub fn stat(caller: &Caller) -> Outcome {
         .ok()
         .and_then(|place| Some(place.facts()?.identity));
     let is_asked = |draft: &mut Draft| {
-        Facts::of(&draft.content)
+        FileStat::of(&draft.content)
             .is_ok_and(|facts| Some(facts.identity) == asked && draft.program == "git")
     };
     let draft = staging.drafts.lock().extract_if(.., is_asked).next();
@@ -175,7 +175,8 @@ impl Staging {
         let take = |is_slow: bool| -> Vec<_> {
             let is_due = |draft: &mut Draft| {
                 let is_orphan = || guard.proc.lineage(draft.process).is_err();
-                draft.is_slow == is_slow
+                // The check of these may search git's history.
+                matches!(draft.kind, Protected::Tracked | Protected::Settings) == is_slow
                     && (!is_slow || process == Some(draft.process) || is_orphan())
                     // Where leases are switched off, only the writer's end shows that it is done.
                     && sys::has_writers(draft.content.as_fd()).map_or_else(|_| is_orphan(), |open| !open)
@@ -192,12 +193,24 @@ impl Staging {
 
     fn commit(&self, guard: &Guard, draft: Draft) -> Result<()> {
         let _lock = guard.files.names.acquire(Paths::exclusive(&[&draft.path]));
-        let request = Request::Replace {
-            path: draft.path,
-            only_if_absent: false,
-            program: draft.program,
+        let ask = |request| guard.supervisor.ask(request, Some(draft.content.as_fd()));
+        let answer = if draft.kind == Protected::ServerSettings {
+            let later = ask(Request::ServerSettings);
+            // The client obeys these rules by now, so the run must not go on without them.
+            if later
+                .and_then(|later| later.map_or(Ok(()), |file| guard.tighten(file)))
+                .is_err()
+            {
+                process::exit_now(1);
+            }
+            Ok(None)
+        } else {
+            ask(Request::Replace {
+                path: draft.path,
+                only_if_absent: false,
+                program: draft.program,
+            })
         };
-        let answer = guard.supervisor.ask(request, Some(draft.content.as_fd()));
         self.unfinished.fetch_sub(1, Ordering::Release);
         answer.map(drop)
     }

@@ -10,12 +10,11 @@ use rustix::fs::{self, Mode, OFlags, XattrFlags};
 use rustix::io::Errno;
 
 use super::judge::Judged;
-use super::{Facts, Identity, open_parent};
-use crate::denial::{Cause, Kind};
-use crate::guard::Result;
-use crate::pinned::path_of;
-use crate::store::SAVE_PREFIX;
-use crate::sys::from_io;
+use crate::base::denial::{Cause, Kind};
+use crate::base::file_stat::{FileId, FileStat};
+use crate::base::files::SAVE_PREFIX;
+use crate::base::path::{open_parent, path_of};
+use crate::sys::{Result, from_io};
 
 /// Past this many the record starts afresh, which only causes needless copies.
 const LIMIT: usize = 1 << 18;
@@ -25,14 +24,14 @@ const XATTR_LIMIT: usize = 65536;
 #[derive(Default)]
 pub struct Unshare {
     /// The link counts of files all of whose further names the sandbox made. These stay linked.
-    linked_inside: Mutex<FxHashMap<Identity, u32>>,
+    linked_inside: Mutex<FxHashMap<FileId, u32>>,
     /// Two callers must not each make a copy, or the first one's writes would be lost.
     replacing: Mutex<()>,
 }
 
 impl Unshare {
     /// Notes that the sandbox has added a name to the file that was `before`, or removed one.
-    pub fn note_names(&self, before: &Facts, change: i32) {
+    pub fn note_names(&self, before: &FileStat, change: i32) {
         if !before.is_file() || (before.links == 1 && change < 0) {
             return;
         }
@@ -48,10 +47,10 @@ impl Unshare {
     }
 
     /// Whether a change to the file could show under a name that the sandbox did not make.
-    pub fn is_needed(&self, judged: &Judged, facts: &Facts) -> bool {
+    pub fn is_needed(&self, judged: &Judged, facts: &FileStat) -> bool {
         // A file that is granted by name was granted as it is.
         facts.has_other_names()
-            && !judged.standing.brokered
+            && !judged.access.brokered
             && self.linked_inside.lock().get(&facts.identity) != Some(&facts.links)
     }
 
@@ -89,7 +88,7 @@ impl Unshare {
         fs::fchmod(&copy, Mode::from_raw_mode(found.facts.permissions))?;
 
         let _turn = self.replacing.lock();
-        if !Facts::at(&place.path).is_ok_and(|now| now.identity == found.facts.identity) {
+        if !FileStat::at(&place.path).is_ok_and(|now| now.identity == found.facts.identity) {
             return Ok(None);
         }
         let persisted = copy.persist(folder.join(name));

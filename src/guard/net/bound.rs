@@ -13,15 +13,14 @@ use rustix::io::Errno;
 use rustix::net::SocketType;
 
 use super::inode;
-use crate::guard::Result;
-use crate::guard::files::Identity;
-use crate::sys::from_io;
+use crate::base::file_stat::FileId;
+use crate::sys::{Result, from_io};
 
 const FIRST_PRUNE_AT: usize = 4096;
 
 #[derive(PartialEq, Eq, Hash)]
 pub enum Key {
-    File(Identity),
+    File(FileId),
     /// Each type of socket has its own set of names.
     Abstract(SocketType, Vec<u8>),
 }
@@ -57,7 +56,7 @@ impl Bound {
     }
 
     /// A socket file never leads to a second socket, so it does not matter whether that is open.
-    pub fn has_file(&self, file: Identity) -> bool {
+    pub fn has_file(&self, file: FileId) -> bool {
         self.0.lock().sockets.contains_key(&Key::File(file))
     }
 

@@ -8,9 +8,10 @@ use parking_lot::Mutex;
 use rustix::io::Errno;
 
 use super::servers::Server;
-use crate::gate;
-use crate::guard::channel::Request;
-use crate::guard::{Guard, Result};
+use crate::base::relay;
+use crate::guard::Guard;
+use crate::protocol::messages::Request;
+use crate::sys::Result;
 
 /// A server that closes says nothing, so while there are forwards they are checked this often.
 pub const FORWARD_CHECK: Duration = Duration::from_secs(1);
@@ -93,7 +94,7 @@ impl Forward {
     pub fn accept(&self) {
         while let Ok((client, _)) = self.listener.accept() {
             // On failure the connection is closed, which the client sees.
-            let _ = gate::relay(client, self.to, || true);
+            let _ = relay::relay(client, self.to, || true);
         }
     }
 }

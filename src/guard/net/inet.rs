@@ -11,12 +11,13 @@ use rustix::net::{self, AddressFamily, SocketType, sockopt};
 
 use super::servers::{Holder, Server};
 use super::{inode, is_blocking, is_ready, without_blocking};
-use crate::gate::{self, destination};
+use crate::base::relay;
+use crate::guard::Guard;
 use crate::guard::caller::{Caller, DONE, Outcome};
-use crate::guard::channel::{Notice, Request};
 use crate::guard::waiting::later;
-use crate::guard::{Guard, Result};
-use crate::sys::{self, from_io, from_nix};
+use crate::protocol::addresses::{self, destination};
+use crate::protocol::messages::{Notice, Request};
+use crate::sys::{Result, from_io, from_nix, socket};
 
 /// A loopback handshake is over before connect(2) returns, unless the machine is very busy.
 const HANDSHAKE: Timespec = Timespec {
@@ -31,7 +32,7 @@ const PROMPT_HANDSHAKE: Timespec = Timespec {
 
 /// The listener that outbound connections are really made to. The guard alone accepts on it.
 #[derive(Default)]
-pub struct Door(Mutex<Option<(TcpListener, SocketAddr)>>);
+pub struct HandoffListener(Mutex<Option<(TcpListener, SocketAddr)>>);
 
 /// `None` for anything but a whole IPv4 or IPv6 address.
 fn parse(address: &[u8]) -> Option<SocketAddr> {
@@ -71,14 +72,14 @@ pub fn connect(caller: &Caller, socket: OwnedFd, family: AddressFamily, address:
     let guard = caller.guard;
     // It dissolves an association, and reaches nobody.
     if address.starts_with(&(libc::AF_UNSPEC as u16).to_ne_bytes()) {
-        return sys::socket::connect(socket.as_fd(), address).and(DONE);
+        return socket::connect(socket.as_fd(), address).and(DONE);
     }
     if sockopt::socket_type(&socket)? == SocketType::DGRAM {
         // It is in the network namespace or cannot send, so this only picks a route.
         let is_local =
             parse(address).is_some_and(|address| destination(address).ip().is_loopback());
         return if is_local {
-            sys::socket::connect(socket.as_fd(), address).and(DONE)
+            socket::connect(socket.as_fd(), address).and(DONE)
         } else {
             Err(Errno::NETUNREACH)
         };
@@ -92,7 +93,8 @@ pub fn connect(caller: &Caller, socket: OwnedFd, family: AddressFamily, address:
     if !is_isolated {
         confine_to_loopback(&socket)?;
     }
-    if to.ip().is_loopback() && !gate::is_synthetic(to.ip()) && network.servers.has_served(to) {
+    if to.ip().is_loopback() && !addresses::is_synthetic(to.ip()) && network.servers.has_served(to)
+    {
         match network.servers.holder(to)? {
             Holder::Inside if is_isolated => {
                 return connect_in_namespace(guard, socket, spelled_like(asked, to));
@@ -103,7 +105,7 @@ pub fn connect(caller: &Caller, socket: OwnedFd, family: AddressFamily, address:
         }
     }
     let program = caller.program();
-    if to != gate::PROXY.into() {
+    if to != addresses::PROXY.into() {
         guard.supervisor.ask(
             Request::Admit {
                 to,
@@ -112,7 +114,7 @@ pub fn connect(caller: &Caller, socket: OwnedFd, family: AddressFamily, address:
             None,
         )?;
     }
-    let far_end = guard.network.door.connect(&socket, asked)?;
+    let far_end = guard.network.handoff.connect(&socket, asked)?;
     guard
         .supervisor
         .tell(Notice::Serve { to, program }, Some(far_end.as_fd()));
@@ -134,10 +136,10 @@ fn connect_beside_the_host(guard: &Guard, socket: &OwnedFd, asked: SocketAddr) -
             return Err(Errno::CONNREFUSED);
         }
         let (far_end, servers) = (
-            network.door.connect(socket, asked)?,
+            network.handoff.connect(socket, asked)?,
             network.servers.clone(),
         );
-        gate::relay(far_end, to, move || servers.stayed_inside(to)).map_err(from_io)?;
+        relay::relay(far_end, to, move || servers.stayed_inside(to)).map_err(from_io)?;
     }
     network.sockets.release(socket);
     Ok(())
@@ -172,13 +174,13 @@ fn connect_in_namespace(guard: &Guard, socket: OwnedFd, to: SocketAddr) -> Outco
     attempt(guard).unwrap_or_else(|| later(None, attempt))
 }
 
-impl Door {
+impl HandoffListener {
     /// Connects `socket`, and returns the other end of the connection.
     fn connect(&self, socket: &OwnedFd, asked: SocketAddr) -> Result<TcpStream> {
-        let mut door = self.0.lock();
-        let (door, address) = match &mut *door {
-            Some(door) => door,
-            None => door.insert(Self::open().map_err(from_io)?),
+        let mut handoff = self.0.lock();
+        let (handoff, address) = match &mut *handoff {
+            Some(handoff) => handoff,
+            None => handoff.insert(Self::open().map_err(from_io)?),
         };
         if asked.is_ipv6() && sockopt::ipv6_v6only(socket)? {
             sockopt::set_ipv6_v6only(socket, false)?;
@@ -186,11 +188,11 @@ impl Door {
         start_connecting(socket, spelled_like(asked, *address))?;
         let own = destination(local_address(socket)?);
         loop {
-            match door.accept().map_err(from_io) {
+            match handoff.accept().map_err(from_io) {
                 Ok((far_end, peer)) if peer == own => return Ok(far_end),
                 // Whoever else has connected is turned away.
                 Ok(_) => {}
-                Err(Errno::AGAIN) if is_ready(&*door, PollFlags::IN, HANDSHAKE) => {}
+                Err(Errno::AGAIN) if is_ready(&*handoff, PollFlags::IN, HANDSHAKE) => {}
                 Err(Errno::AGAIN) => return Err(Errno::TIMEDOUT),
                 Err(error) => return Err(error),
             }
@@ -198,9 +200,9 @@ impl Door {
     }
 
     fn open() -> std::io::Result<(TcpListener, SocketAddr)> {
-        let door = TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?;
-        door.set_nonblocking(true)?;
-        door.local_addr().map(|address| (door, address))
+        let handoff = TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?;
+        handoff.set_nonblocking(true)?;
+        handoff.local_addr().map(|address| (handoff, address))
     }
 }
 
@@ -223,7 +225,7 @@ pub fn bind(
                 .forwards
                 .check_free(guard, Server::of(socket, address)?)?;
         }
-        if guard.policy.run.publish.contains(&address.port()) {
+        if guard.policy.published_ports.contains(&address.port()) {
             // Widened, `::1` must still leave room for a second listener on 127.0.0.1.
             if address.ip() == Ipv6Addr::LOCALHOST {
                 sockopt::set_ipv6_v6only(socket, true)?;
@@ -252,7 +254,11 @@ pub fn listen(caller: &Caller, socket: &OwnedFd, backlog: i32) -> Result<()> {
     // may spare a socket one of these steps.
     if !is_isolated {
         let server = server()?;
-        if !guard.policy.run.publish.contains(&server.address.port()) {
+        if !guard
+            .policy
+            .published_ports
+            .contains(&server.address.port())
+        {
             confine_to_loopback(socket)?;
         }
         if network.servers.would_join_the_host(server, socket)? {
@@ -282,6 +288,7 @@ fn confine_to_loopback(socket: &OwnedFd) -> Result<()> {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::sys::socket;
 
     /// The kernel is the oracle: a UDP socket is connected, which sends nothing.
     #[test]
@@ -302,11 +309,11 @@ mod tests {
                 _ => address.extend([0; 4].into_iter().chain(ip.to_ipv6_mapped().octets())),
             }
             address.resize(random.usize(..40), 0);
-            let Ok(socket) = sys::socket::create(family, libc::SOCK_DGRAM, 0) else {
+            let Ok(socket) = socket::create(family, libc::SOCK_DGRAM, 0) else {
                 continue;
             };
-            let peer = sys::socket::connect(socket.as_fd(), &address)
-                .and_then(|()| net::getpeername(&socket));
+            let peer =
+                socket::connect(socket.as_fd(), &address).and_then(|()| net::getpeername(&socket));
             let peer = peer
                 .ok()
                 .flatten()

@@ -1,7 +1,7 @@
 //! The socket calls. The guard makes each on the caller's own socket, with the address it judged.
 
 mod bound;
-mod forward;
+pub mod forward;
 mod inet;
 mod servers;
 mod sockets;
@@ -15,11 +15,8 @@ use rustix::fs::{self, OFlags};
 use rustix::io::Errno;
 use rustix::net::{self, AddressFamily, Shutdown, SocketFlags, SocketType, sockopt};
 
-pub use forward::FORWARD_CHECK;
-
-use super::Result;
 use super::caller::{Caller, DONE, Outcome, Reply};
-use crate::sys;
+use crate::sys::{Result, alarm, socket};
 
 /// The bits of a socket's type that are not flags.
 pub const KIND_BITS: i32 = 0xf;
@@ -28,7 +25,7 @@ pub const KIND_BITS: i32 = 0xf;
 pub struct Network {
     pub forwards: forward::Forwards,
     sockets: sockets::Sockets,
-    door: inet::Door,
+    handoff: inet::HandoffListener,
     servers: servers::Servers,
     bound: bound::Bound,
     /// Held until a new server is on record. Till then it would pass for the host's.
@@ -60,12 +57,12 @@ pub fn socket(caller: &Caller) -> Outcome {
     if can_send && walls.borrows_sockets {
         return Ok(Reply::Resume);
     }
-    let file = sys::socket::create(domain, flags, protocol)?;
+    let file = socket::create(domain, flags, protocol)?;
     if !can_send {
         // An unconnected UDP socket reports this, and is shut down all the same.
         net::shutdown(&file, Shutdown::Write)
             .or_else(|error| (error == Errno::NOTCONN).ok_or(error))?;
-        sys::socket::deafen(file.as_fd())?;
+        socket::drop_incoming(file.as_fd())?;
     }
     if !walls.borrows_sockets {
         caller.guard.network.sockets.keep(caller.guard, &file)?;
@@ -114,7 +111,7 @@ pub fn connect(caller: &Caller) -> Outcome {
         family @ (AddressFamily::INET | AddressFamily::INET6) => {
             inet::connect(caller, socket, family, &address)
         }
-        AddressFamily::NETLINK => sys::socket::connect(socket.as_fd(), &address).and(DONE),
+        AddressFamily::NETLINK => socket::connect(socket.as_fd(), &address).and(DONE),
         _ => Err(Errno::AFNOSUPPORT),
     }
 }
@@ -128,7 +125,7 @@ pub fn bind(caller: &Caller) -> Outcome {
         family @ (AddressFamily::INET | AddressFamily::INET6) => {
             inet::bind(caller, &socket, family, &address)
         }
-        AddressFamily::NETLINK => sys::socket::bind(socket.as_fd(), &address),
+        AddressFamily::NETLINK => socket::bind(socket.as_fd(), &address),
         _ => Err(Errno::AFNOSUPPORT),
     };
     match bind() {
@@ -179,7 +176,7 @@ fn without_blocking(
     if blocking {
         rustix::io::ioctl_fionbio(socket, true)?;
     }
-    let result = sys::alarm::interrupting(call);
+    let result = alarm::interrupting(call);
     if blocking {
         rustix::io::ioctl_fionbio(socket, false)?;
     }

@@ -9,9 +9,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use rustix::io::Errno;
 use rustix::net::{self, SocketFlags, SocketType, addr::SocketAddrArg, sockopt};
 
-use crate::gate;
-use crate::guard::Result;
-use crate::sys::from_io;
+use crate::sys::{Result, from_io, tcp_listeners};
 
 const PRUNE_AT: usize = 1024;
 
@@ -97,7 +95,7 @@ impl Servers {
     /// The servers that still listen. The rest are forgotten.
     pub fn alive(&self) -> Result<Vec<Server>> {
         let mut servers = self.0.lock();
-        let listeners = gate::listeners().map_err(from_io)?;
+        let listeners = tcp_listeners::listeners().map_err(from_io)?;
         let listening: FxHashSet<_> = listeners.iter().map(|(_, inode)| *inode).collect();
         servers.retain(|inode, _| listening.contains(inode));
         Ok(servers.values().copied().collect())
@@ -105,7 +103,7 @@ impl Servers {
 
     /// Whether `server` would share a port with one of the host's, as `SO_REUSEPORT` lets it.
     pub fn would_join_the_host(&self, server: Server, socket: &OwnedFd) -> Result<bool> {
-        let (servers, listeners) = (self.0.lock(), gate::listeners().map_err(from_io)?);
+        let (servers, listeners) = (self.0.lock(), tcp_listeners::listeners().map_err(from_io)?);
         let shares_port = listeners
             .iter()
             .any(|(address, inode)| server.may_overlap(*address) && !servers.contains_key(inode));
@@ -120,7 +118,7 @@ impl Servers {
     pub fn holder(&self, to: SocketAddr) -> Result<Holder> {
         let servers = self.0.lock();
         let mut holder = Holder::Nobody;
-        for (address, inode) in gate::listeners().map_err(from_io)? {
+        for (address, inode) in tcp_listeners::listeners().map_err(from_io)? {
             match servers.get(&inode).filter(|own| own.address == address) {
                 Some(own) if own.serves(to) => holder = Holder::Inside,
                 None if Server::widest(address).serves(to) => return Ok(Holder::Outside),

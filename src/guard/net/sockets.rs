@@ -11,9 +11,10 @@ use rustix::io::{Errno, fcntl_dupfd_cloexec};
 use rustix::process::{Pid, PidfdFlags, PidfdGetfdFlags, pidfd_getfd, pidfd_open};
 
 use super::inode;
+use crate::base::procfs::number;
+use crate::guard::Guard;
 use crate::guard::caller::Caller;
-use crate::guard::procfs::number;
-use crate::guard::{Guard, Result};
+use crate::sys::Result;
 
 /// The newest copies are never dropped: their sockets may not have reached their owners yet.
 const NEWEST: u64 = 64;

@@ -14,17 +14,17 @@ use rustix::net::{
 
 use super::bound::Key;
 use super::{is_blocking, without_blocking};
-use crate::denial::{Cause, Kind};
+use crate::base::denial::{Cause, Kind};
+use crate::base::file_stat::FileStat;
+use crate::base::path::{open_canonical, open_parent, path_of};
+use crate::base::text::shell_word;
+use crate::guard::Guard;
 use crate::guard::caller::{Caller, DONE, Name, Outcome};
-use crate::guard::channel::Request;
 use crate::guard::files::entries::{judge_new, locate_new};
 use crate::guard::files::locate::{self, Follow, Place, locate};
-use crate::guard::files::{Facts, open_parent};
 use crate::guard::waiting::later;
-use crate::guard::{Guard, Result};
-use crate::pinned::{open_canonical, path_of};
-use crate::sys;
-use crate::text::shell_word;
+use crate::protocol::messages::Request;
+use crate::sys::{Result, socket};
 
 #[derive(Debug, PartialEq)]
 enum Address<'a> {
@@ -56,7 +56,7 @@ fn name(path: &[u8]) -> Name {
 pub fn bind(caller: &Caller, socket: &OwnedFd, address: &[u8]) -> Result<()> {
     let bound = &caller.guard.network.bound;
     let Address::Path(path) = parse(address) else {
-        sys::socket::bind(socket.as_fd(), address)?;
+        socket::bind(socket.as_fd(), address)?;
         // The kernel may have picked the name.
         let own = SocketAddrUnix::try_from(net::getsockname(socket)?)?;
         return match own.abstract_name() {
@@ -72,7 +72,7 @@ pub fn bind(caller: &Caller, socket: &OwnedFd, address: &[u8]) -> Result<()> {
     judge_new(caller, &place)?.creating_with_mode(0, |_| bind_path(socket, path, &place))?;
     let file = open_canonical(&place.path, OFlags::PATH | OFlags::NOFOLLOW, 0)?;
     if has_no_server(socket, &file)? {
-        bound.add(Key::File(Facts::of(&file)?.identity), socket)?;
+        bound.add(Key::File(FileStat::of(&file)?.identity), socket)?;
     }
     Ok(())
 }
@@ -125,7 +125,7 @@ fn bind_path(socket: &OwnedFd, given: &[u8], place: &Place) -> Result<()> {
     static WORKING_DIRECTORY: parking_lot::Mutex<()> = parking_lot::Mutex::new(());
     let _turn = WORKING_DIRECTORY.lock();
     rustix::process::fchdir(folder)?;
-    let result = sys::socket::bind(
+    let result = socket::bind(
         socket.as_fd(),
         &[&(libc::AF_UNIX as u16).to_ne_bytes(), path].concat(),
     );
@@ -182,7 +182,7 @@ pub fn connect(caller: &Caller, socket: OwnedFd, address: Vec<u8>) -> Outcome {
             })
         }
         _ => finish(guard, socket, move |_, socket| {
-            sys::socket::connect(socket.as_fd(), &address)
+            socket::connect(socket.as_fd(), &address)
         }),
     }
 }
@@ -220,7 +220,7 @@ fn connect_abstract(guard: &Guard, socket: &OwnedFd, key: &Key, address: &[u8]) 
     if !guard.network.bound.is_held(key)? {
         return Err(Errno::CONNREFUSED);
     }
-    sys::socket::connect(socket.as_fd(), address)?;
+    socket::connect(socket.as_fd(), address)?;
     // The peer is whoever called listen(2), and inside that is the guard.
     let is_inside = getsockopt(socket, PeerCredentials)
         .is_ok_and(|peer| peer.pid().cast_unsigned() == std::process::id());
@@ -246,6 +246,7 @@ fn refuse_abstract(caller: &Caller, name: &[u8]) -> Errno {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::sys::socket;
 
     /// The kernel is the oracle: it must bind exactly the name that `parse` reports.
     #[test]
@@ -256,9 +257,9 @@ mod tests {
             address.extend(std::process::id().to_ne_bytes());
             let length = random.usize(..120);
             address.extend(std::iter::repeat_with(|| random.u8(..4)).take(length));
-            let socket = sys::socket::create(libc::AF_UNIX, libc::SOCK_STREAM, 0).unwrap();
-            let bound = sys::socket::bind(socket.as_fd(), &address)
-                .map(|()| net::getsockname(&socket).unwrap());
+            let socket = socket::create(libc::AF_UNIX, libc::SOCK_STREAM, 0).unwrap();
+            let bound =
+                socket::bind(socket.as_fd(), &address).map(|()| net::getsockname(&socket).unwrap());
             let bound = bound.map(|bound| SocketAddrUnix::try_from(bound).unwrap());
             let expected = bound.as_ref().map_or(Address::Nothing, |bound| {
                 Address::Abstract(bound.abstract_name().unwrap())

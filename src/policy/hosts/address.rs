@@ -3,7 +3,7 @@
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Zone {
+pub enum Zone {
     Loopback,
     /// Also the cloud metadata services that live outside the link-local ranges.
     LinkLocal,
@@ -19,7 +19,7 @@ const METADATA: [IpAddr; 4] = [
 ];
 
 impl Zone {
-    pub(super) fn of(address: IpAddr) -> Self {
+    pub fn of(address: IpAddr) -> Self {
         match address {
             _ if METADATA.contains(&address) => Self::LinkLocal,
             IpAddr::V4(address) => match address.octets() {
@@ -49,7 +49,7 @@ impl Zone {
         }
     }
 
-    pub(super) fn describe(self) -> &'static str {
+    pub fn describe(self) -> &'static str {
         match self {
             Self::Loopback => "this machine's loopback",
             Self::LinkLocal => "a link-local or metadata address",

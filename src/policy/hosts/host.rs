@@ -75,7 +75,7 @@ impl fmt::Display for Host {
 }
 
 /// Checks the spelling of a name, lowers its case and drops a final dot.
-pub(super) fn canonical_name(text: &str) -> Result<String> {
+pub fn canonical_name(text: &str) -> Result<String> {
     let name = text.trim_suffix('.');
     ensure!(!name.is_empty(), "the host name is empty");
     ensure!(
@@ -129,14 +129,14 @@ fn numeric_address(name: &str) -> Option<Ipv4Addr> {
 }
 
 /// Splits `host:port`. An IPv6 address has a port only when it is in brackets.
-pub(super) fn split_port(text: &str) -> (&str, Option<&str>) {
+pub fn split_port(text: &str) -> (&str, Option<&str>) {
     match text.rsplit_once(':') {
         Some((host, port)) if host.ends_with(']') || !host.contains(':') => (host, Some(port)),
         _ => (text, None),
     }
 }
 
-pub(super) fn parse_port(text: &str) -> Result<u16> {
+pub fn parse_port(text: &str) -> Result<u16> {
     let digits_only = text.bytes().all(|byte| byte.is_ascii_digit());
     let port = text.parse().ok().filter(|port| digits_only && *port != 0);
     port.context("the port must be a number from 1 to 65535")

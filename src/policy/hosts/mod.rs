@@ -1,10 +1,8 @@
 //! Which hosts the sandbox may reach, and at which addresses. Nothing here touches the network.
 
 mod address;
-mod agent;
-mod host;
-mod pattern;
-mod remembered;
+pub mod host;
+pub mod pattern;
 #[cfg(test)]
 mod tests;
 
@@ -14,12 +12,10 @@ use anyhow::{Context, Result};
 use serde::{Deserialize, Serialize};
 
 use self::address::Zone;
-pub use self::agent::agent_hosts;
-pub use self::host::{Host, LOCALHOST, Url, canonical_address, parse_authority};
-pub use self::pattern::Pattern;
-pub use self::remembered::{Remembered, remembered};
-use crate::denial::Cause;
-use crate::text::shell_word;
+use self::host::Host;
+use self::pattern::Pattern;
+use crate::base::denial::Cause;
+use crate::base::text::shell_word;
 
 const REMEMBERED_SOURCE: &str = "permbox allow";
 
@@ -107,6 +103,21 @@ impl Hosts {
             |text: &String| Entry::new(Pattern::parse_allowed(text), true, text, REMEMBERED_SOURCE);
         self.remembered = patterns.iter().map(entry).collect::<Result<_>>()?;
         Ok(())
+    }
+
+    /// Takes over the deny entries of `later`, and drops the allow entries that it lacks.
+    pub fn tighten(&mut self, later: &Hosts) {
+        let is_in = |entry: &Entry, list: &[Entry]| {
+            (list.iter())
+                .any(|other| (other.allows, &other.pattern) == (entry.allows, &entry.pattern))
+        };
+        self.configured
+            .retain(|entry| !entry.allows || is_in(entry, &later.configured));
+        for entry in later.configured.iter().filter(|entry| !entry.allows) {
+            if !is_in(entry, &self.configured) {
+                self.configured.push(entry.clone());
+            }
+        }
     }
 
     /// Notes the proxy to chain to. `lookup` must know only variables that the user set.

@@ -5,7 +5,7 @@ use std::fmt;
 use anyhow::{Context, Result, ensure};
 
 use super::host::{Host, canonical_name, parse_port, split_port};
-use crate::domain;
+use crate::base::domain;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Pattern {
@@ -27,7 +27,7 @@ enum Port {
 }
 
 impl Pattern {
-    pub(super) fn parse(text: &str) -> Result<Self> {
+    pub fn parse(text: &str) -> Result<Self> {
         Self::parse_trimmed(text.trim())
             .with_context(|| format!("cannot use {text:?} as HOST or HOST:PORT"))
     }
@@ -64,21 +64,21 @@ impl Pattern {
         Ok(Self { hosts, port })
     }
 
-    pub(super) fn exact(&self) -> Option<&Host> {
+    pub fn exact(&self) -> Option<&Host> {
         match &self.hosts {
             Names::Exact(host) => Some(host),
             Names::Wildcard(_) => None,
         }
     }
 
-    pub(super) fn exact_name(&self) -> Option<&str> {
+    pub fn exact_name(&self) -> Option<&str> {
         match self.exact()? {
             Host::Name(name) => Some(name),
             Host::Address(_) => None,
         }
     }
 
-    pub(super) fn covers(&self, host: &Host, port: u16) -> bool {
+    pub fn covers(&self, host: &Host, port: u16) -> bool {
         (self.covers_every_port() || self.port == Port::Only(port)) && self.covers_host(host)
     }
 
@@ -89,11 +89,11 @@ impl Pattern {
             && (names(self, other) || names(other, self) || self.hosts == other.hosts)
     }
 
-    pub(super) fn covers_every_port(&self) -> bool {
+    pub fn covers_every_port(&self) -> bool {
         !matches!(self.port, Port::Only(_))
     }
 
-    pub(super) fn covers_host(&self, host: &Host) -> bool {
+    pub fn covers_host(&self, host: &Host) -> bool {
         match (&self.hosts, host) {
             (Names::Exact(exact), _) => {
                 exact == host || exact.is_localhost() && host.is_localhost()

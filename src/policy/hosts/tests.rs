@@ -1,3 +1,4 @@
+use super::host::parse_authority;
 use super::*;
 
 fn hosts(net: Net, allowed: &[&str], denied: &[&str]) -> Hosts {

@@ -30,7 +30,7 @@ const AFFIXES: [(&str, &str); 18] = [
 const MAX_LAYERS: usize = 3;
 
 /// Calls `visit` with each name that `name` may be a copy of. For most names there is none.
-pub(super) fn for_each_original(name: &[u8], visit: &mut impl FnMut(&[u8])) {
+pub fn for_each_original(name: &[u8], visit: &mut impl FnMut(&[u8])) {
     strip_layers(name, MAX_LAYERS, visit);
 }
 

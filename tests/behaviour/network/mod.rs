@@ -39,6 +39,6 @@ fn allowing(world: &World, hosts: &[&str], line: &str) -> Output {
 fn python(program: &str) -> String {
     format!(
         "python3 -uc {}",
-        permbox::text::shell_word(&format!("import socket as s, sys\n{program}"))
+        permbox::for_tests::shell_word(&format!("import socket as s, sys\n{program}"))
     )
 }

@@ -3,8 +3,8 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use permbox::claude::flags::{self, Values};
-use permbox::claude::known_keys;
+use permbox::for_tests::flags::{self, Values};
+use permbox::for_tests::known_keys;
 
 use crate::support::claude::{Api, client};
 use crate::support::{World, skip};

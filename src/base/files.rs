@@ -1,0 +1,77 @@
+//! Where permbox keeps what it remembers about a project, and how a file is saved.
+
+use crate::sys::{Result, from_io};
+use rustix::fs::MemfdFlags;
+use std::fs::File;
+use std::fs::OpenOptions;
+use std::fs::{DirBuilder, Permissions};
+use std::io::Read;
+use std::io::{self, Write};
+use std::os::fd::OwnedFd;
+use std::os::unix::fs::OpenOptionsExt;
+use std::os::unix::fs::{DirBuilderExt, PermissionsExt};
+use std::path::Path;
+
+use sha2::{Digest, Sha256};
+
+/// The policy seals names that start like this, so that no sandbox can write to a file being saved.
+pub const SAVE_PREFIX: &str = ".permbox-save-";
+
+/// SHA-256, in hexadecimal.
+pub fn digest(bytes: &[u8]) -> String {
+    hex::encode(Sha256::digest(bytes))
+}
+
+/// Creates `path` and its parents, closed to other users.
+pub fn create_private_dir(path: &Path) -> io::Result<()> {
+    DirBuilder::new().recursive(true).mode(0o700).create(path)
+}
+
+/// Replaces `path` in one step. A symlink is written through, and an existing file keeps its mode.
+pub fn save(path: &Path, content: &[u8], new_file_mode: u32) -> io::Result<()> {
+    let path = path.canonicalize().unwrap_or_else(|_| path.to_owned());
+    let mut file = tempfile::Builder::new()
+        .prefix(SAVE_PREFIX)
+        .permissions(Permissions::from_mode(new_file_mode))
+        .tempfile_in(path.parent().ok_or(io::ErrorKind::InvalidInput)?)?;
+    if let Ok(existing) = path.metadata() {
+        file.as_file().set_permissions(existing.permissions())?;
+    }
+    file.write_all(content)?;
+    file.as_file().sync_all()?;
+    file.persist(path)?;
+    Ok(())
+}
+
+/// Reads a regular file of at most `limit` bytes; `None` if there is none. Never waits on a FIFO or a device.
+pub fn read_bounded(path: &Path, limit: u64) -> io::Result<Option<Vec<u8>>> {
+    use io::ErrorKind::{NotADirectory, NotFound};
+    // Opening a device can have effects of its own, so look first.
+    let metadata = match path.metadata() {
+        Err(error) if matches!(error.kind(), NotFound | NotADirectory) => return Ok(None),
+        other => other?,
+    };
+    if !metadata.is_file() {
+        return Err(io::Error::other("it is not a regular file"));
+    }
+    let file = OpenOptions::new()
+        .read(true)
+        .custom_flags(libc::O_NONBLOCK | libc::O_NOCTTY)
+        .open(path)?;
+    let mut bytes = Vec::with_capacity(metadata.len().min(limit) as usize + 1);
+    file.take(limit + 1).read_to_end(&mut bytes)?;
+    if bytes.len() as u64 > limit {
+        let kibibytes = limit >> 10;
+        return Err(io::Error::other(format!(
+            "it is larger than {kibibytes} KiB"
+        )));
+    }
+    Ok(Some(bytes))
+}
+
+/// A file in memory that holds `content`.
+pub fn memory_file(content: &[u8]) -> Result<OwnedFd> {
+    let mut file = File::from(rustix::fs::memfd_create(c"permbox", MemfdFlags::CLOEXEC)?);
+    file.write_all(content).map_err(from_io)?;
+    Ok(file.into())
+}

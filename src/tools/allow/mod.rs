@@ -1,0 +1,4 @@
+//! What `permbox allow` offers.
+
+pub mod offers;
+mod tools;
