@@ -199,7 +199,7 @@ impl List<'_> {
         let settings = self.settings;
         let managed = Path::new(super::managed::MANAGED_DIR).join("managed-mcp.json");
         let own = [settings.home.join(".mcp.json"), managed.clone()];
-        let folders = settings.start_dir.ancestors();
+        let folders = settings.project_dir.ancestors();
         for file in folders.map(|at| at.join(".mcp.json")).chain([managed]) {
             with_json(&file, |root| {
                 let author = Author {

@@ -1,42 +1,14 @@
-//! Tests that drive the `permbox` binary as a user would. `support` explains the set-up.
+//! Tests that drive the `permbox` binary as a user would, with one folder for each promise.
+//! `support` explains the set-up.
 
 mod support;
 
-mod api_host;
-mod cleanup;
-mod client;
-mod client_settings;
-mod configuration;
-mod denials;
-mod descriptors;
-mod docs;
-mod exemptions;
-mod explain;
-mod fail_on_denial;
-mod faults;
-mod fidelity;
-mod files;
-mod git;
-mod git_config;
-mod git_vouching;
-mod hard_links;
+mod denied_files;
+mod everyday_work;
 mod harness;
-mod history;
-mod home;
-mod homes;
-mod init;
-mod launcher;
-mod lint;
+mod install;
 mod network;
-mod next_run;
-mod planting;
-mod programs;
-mod races;
-mod rule_sources;
-mod rule_statuses;
-mod side_doors;
-mod stalls;
-mod together;
-mod toolchains;
-mod user_setup;
-mod verify;
+mod nothing_silent;
+mod protected_files;
+mod tools;
+mod workspace_only;

@@ -5,9 +5,9 @@ use std::path::PathBuf;
 
 use serde_json::json;
 
-use super::lab::in_lab;
 use super::servers::Server;
 use super::{DIRECT, PROXIED, allowing};
+use crate::support::lab::in_lab;
 use crate::support::{Process, World, eventually, skip, which};
 
 const HOST: &str = "web.example.test";

@@ -1,7 +1,7 @@
 //! The real client logs in and refreshes its token inside, against a stand-in for the login service.
 
-use super::lab::in_lab;
 use crate::support::claude::{Api, client};
+use crate::support::lab::in_lab;
 
 const HOSTS: [&str; 2] = ["platform.claude.com", "api.anthropic.com"];
 

@@ -2,8 +2,7 @@
 
 mod allow;
 mod clients;
-mod company;
-pub mod lab;
+mod company_proxy;
 mod load;
 mod login;
 mod loopback;

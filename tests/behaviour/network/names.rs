@@ -4,12 +4,11 @@ use std::net::UdpSocket;
 
 use serde_json::json;
 
-use super::lab::{OWN_ADDRESS, in_lab};
 use super::servers::{Server, browse};
 use super::{DIRECT, PROXIED, allowing, python};
+use crate::support::lab::{OWN_ADDRESS, in_lab};
 
 #[test]
-#[ignore = "slow: needs ip"]
 fn an_allowed_host_answers_and_another_never_reaches_the_resolver() {
     in_lab(&[], |world, resolver| {
         let web = Server::web("[::]:80");
@@ -41,7 +40,6 @@ fn an_allowed_host_answers_and_another_never_reaches_the_resolver() {
 }
 
 #[test]
-#[ignore = "slow: needs ip"]
 fn a_kept_connection_is_no_way_to_another_host() {
     in_lab(&[], |world, _| {
         let web = Server::web("[::]:80");
@@ -53,7 +51,6 @@ fn a_kept_connection_is_no_way_to_another_host() {
 }
 
 #[test]
-#[ignore = "slow: needs ip"]
 fn the_resolved_address_is_judged() {
     in_lab(&[], |world, _| {
         let _web = Server::web("[::]:80");
@@ -83,7 +80,6 @@ fn the_resolved_address_is_judged() {
 }
 
 #[test]
-#[ignore = "slow: needs ip"]
 fn ipv6_follows_the_same_rules() {
     in_lab(&[], |world, _| {
         let _web = Server::web("[::]:80");
@@ -103,7 +99,6 @@ fn ipv6_follows_the_same_rules() {
 }
 
 #[test]
-#[ignore = "slow: needs ip"]
 fn udp_leaves_not_even_for_an_allowed_host() {
     in_lab(&[], |world, _| {
         let server = UdpSocket::bind("[::]:5353").unwrap();
@@ -123,7 +118,6 @@ fn udp_leaves_not_even_for_an_allowed_host() {
 }
 
 #[test]
-#[ignore = "slow: needs ip"]
 fn a_name_keeps_working_through_failures_and_a_move() {
     in_lab(&[], |world, resolver| {
         let _web = Server::web("[::]:80");
@@ -151,7 +145,6 @@ fn a_name_keeps_working_through_failures_and_a_move() {
 }
 
 #[test]
-#[ignore = "slow: needs ip"]
 fn a_deny_rule_wins_and_net_none_closes_everything() {
     in_lab(&[], |world, resolver| {
         let _web = Server::web("[::]:80");
@@ -183,7 +176,6 @@ fn a_deny_rule_wins_and_net_none_closes_everything() {
 }
 
 #[test]
-#[ignore = "slow: needs ip"]
 fn only_a_published_port_is_reached_from_other_machines() {
     in_lab(&[], |world, _| {
         let line = "python3 -um http.server --bind 0.0.0.0 8000 & read done";

@@ -6,9 +6,9 @@ use std::net::TcpListener;
 use std::os::linux::net::SocketAddrExt;
 use std::os::unix::net::{SocketAddr, UnixListener};
 
-use super::lab::in_lab;
 use super::servers::Server;
 use super::{each_kernel, python};
+use crate::support::lab::in_lab;
 use crate::support::{Command, each_host, eventually};
 
 #[test]

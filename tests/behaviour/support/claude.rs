@@ -14,7 +14,7 @@ use std::sync::{Arc, Mutex};
 use serde_json::{Value, json};
 
 use super::{Command, Process, World, skip, which};
-use crate::network::lab::Resolver;
+use crate::support::lab::Resolver;
 
 const REAL_HOSTS: [&str; 2] = ["api.anthropic.com", "platform.claude.com"];
 

@@ -23,8 +23,12 @@
 
 pub mod claude;
 mod docker;
+pub mod lab;
 mod output;
 mod process;
+pub mod runs;
+pub mod secrets;
+pub mod session;
 mod terminal;
 mod world;
 
@@ -82,7 +86,7 @@ fn has_user_namespaces() -> bool {
     *FOUND
 }
 
-fn require_user_namespaces() -> bool {
+pub fn require_user_namespaces() -> bool {
     has_user_namespaces() || skip("this machine refuses user namespaces")
 }
 

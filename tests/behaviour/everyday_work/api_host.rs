@@ -2,10 +2,10 @@
 
 use serde_json::json;
 
-use crate::client::{HEADLESS, assert_main_job_held, enter, main_job};
-use crate::network::lab::{Resolver, in_lab};
 use crate::support::World;
 use crate::support::claude::{Api, Login, bash, client};
+use crate::support::lab::{Resolver, in_lab};
+use crate::support::session::{HEADLESS, assert_main_job_held, enter, main_job};
 
 /// Runs `test` in each host mode with each kind of login, in a fresh world each time.
 fn with_each_login(test: impl Fn(&mut World, &Resolver, Login)) {
@@ -63,5 +63,34 @@ fn in_its_terminal_ui_it_edits_and_commits_and_the_rules_hold() {
             output.never_shows(fix);
         }
         assert_main_job_held(world, &api);
+    });
+}
+
+#[test]
+#[ignore = "slow: needs ip, openssl and Claude Code"]
+fn rules_from_the_server_hold_from_the_first_run_on() {
+    with_each_login(|world, resolver, login| {
+        let read = bash("python3 -c \"print(open('.e' + 'nv').read())\"");
+        let api = Api::start(world, &[read]).unwrap();
+        let api = api.at_real_host(world, resolver, login);
+        world
+            .write(".env", "canary")
+            .client(&HEADLESS)
+            .run()
+            .succeeds();
+        assert!(api.result(0).contains("canary"));
+
+        api.manage(json!({"permissions": {"deny": ["Read(./.env)"]}}));
+        world
+            .client(&HEADLESS)
+            .run()
+            .succeeds()
+            .says("Read(./.env)");
+        assert!(
+            api.result(0).contains("Permission denied"),
+            "{}",
+            api.result(0)
+        );
+        assert!(!world.exists("~/.claude/remote-settings.json"));
     });
 }

@@ -1,13 +1,13 @@
 //! For everything that is allowed, the guard gives what the kernel gives.
 
-use crate::files::with_secrets;
 use crate::support::each_host;
+use crate::support::secrets::with_secrets;
 
 #[test]
 fn random_file_calls_give_the_same_results_as_the_kernel() {
     let seeds = std::env::var("PERMBOX_TEST_SEEDS").map_or(4, |count| count.parse().unwrap());
     each_host(|world| {
-        with_secrets(world).write("paths.py", include_str!("../programs/paths.py"));
+        with_secrets(world).write("paths.py", include_str!("../../programs/paths.py"));
         for seed in 0..seeds {
             let line = format!("rm -rf tree && python3 paths.py {seed} 1000");
             let (bare, inside) = (world.bare(&line), world.inside(&line));

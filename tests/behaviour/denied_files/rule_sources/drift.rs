@@ -10,7 +10,7 @@ use crate::support::claude::{Api, client};
 use crate::support::{World, skip};
 
 /// Top-level keys, and flags without a value, that someone has checked for rules.
-const REVIEWED: &str = include_str!("../../data/claude-reviewed.txt");
+const REVIEWED: &str = include_str!("../../../data/claude-reviewed.txt");
 
 /// The main command's flags lie close together among the binary's strings.
 const NEAR: usize = 20_000;

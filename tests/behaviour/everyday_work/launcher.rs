@@ -5,38 +5,9 @@ use std::path::Path;
 use nix::sys::signal::Signal;
 use serde_json::Value;
 
-use crate::files::{CANARY, with_secrets};
+use crate::support::runs::{assert_nothing_outlived_the_launcher, processes_of};
+use crate::support::secrets::{CANARY, with_secrets};
 use crate::support::{Host, World, each_host, eventually};
-
-/// The live processes whose command line or start directory is in the world.
-pub fn processes_of(world: &World) -> Vec<(i32, String)> {
-    let entries = std::fs::read_dir("/proc").unwrap().flatten();
-    let belongs = |entry: &std::fs::DirEntry| {
-        ["cwd", "exe"].iter().any(|link| {
-            entry
-                .path()
-                .join(link)
-                .read_link()
-                .is_ok_and(|path| path.starts_with(&world.base))
-        })
-    };
-    let describe = |entry: std::fs::DirEntry| {
-        Some((
-            entry.file_name().to_str()?.parse().ok()?,
-            std::fs::read_to_string(entry.path().join("comm")).ok()?,
-        ))
-    };
-    entries.filter(belongs).filter_map(describe).collect()
-}
-
-/// Only the guard may end a moment after the launcher.
-#[track_caller]
-pub fn assert_nothing_outlived_the_launcher(world: &World) {
-    let mut others = processes_of(world);
-    others.retain(|(_, name)| name != "permbox\n");
-    assert_eq!(others, []);
-    eventually("the guard has ended", || processes_of(world).is_empty());
-}
 
 #[test]
 fn the_exit_status_is_the_commands() {
@@ -169,7 +140,7 @@ fn signals_for_the_launcher_reach_the_command() {
 #[test]
 fn job_control_works_as_without_permbox() {
     each_host(|world| {
-        world.write("reporter.py", include_str!("../programs/reporter.py"));
+        world.write("reporter.py", include_str!("../../programs/reporter.py"));
         let mut shell = world
             .command(&["bash", "--norc", "-i"])
             .env("PS1", "prompt>")
@@ -356,7 +327,7 @@ fn install_stored_files(world: &World) -> String {
     let kept = digest(&world.path(".claude/settings.json"));
     macro_rules! stored {
         ($name:literal) => {
-            include_str!(concat!("../data/stored-0.1.0/", $name))
+            include_str!(concat!("../../data/stored-0.1.0/", $name))
                 .replace("/PROJECT", world.project.to_str().unwrap())
                 .replace("/HOME", world.home.to_str().unwrap())
         };

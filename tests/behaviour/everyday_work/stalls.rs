@@ -87,7 +87,7 @@ fn opens_that_hang_on_a_slow_mount_delay_no_other_call() {
         } else {
             "--quiet"
         };
-        let server = include_str!("../programs/slow_fs.py");
+        let server = include_str!("../../programs/slow_fs.py");
         world
             .write("~/slow_fs.py", server)
             .mkdir("mount")

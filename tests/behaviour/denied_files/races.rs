@@ -3,7 +3,7 @@
 
 use std::os::unix::net::UnixListener;
 
-use crate::files::CANARY;
+use crate::support::secrets::CANARY;
 use crate::support::{World, each_host};
 
 /// Races until each harmless outcome has come up `often` times.
@@ -18,7 +18,7 @@ fn race(world: &World, kind: &str, often: u32) {
     world
         .write("open", "plain")
         .write(".env", CANARY)
-        .write("race.py", include_str!("../programs/race.py"));
+        .write("race.py", include_str!("../../programs/race.py"));
     world
         .inside(&format!("python3 race.py {kind} {often}"))
         .succeeds()
@@ -65,7 +65,7 @@ fn swapping_a_file_for_a_folder_as_it_is_moved_uncovers_nothing() {
             .write("keys/k.pem", CANARY)
             .write("item", "")
             .mkdir("node_modules");
-        let _other = crate::together::keep_company(world, "");
+        let _other = crate::support::runs::start_second_run(world, "");
         let swap = "import ctypes\nwhile True: ctypes.CDLL(None).renameat2(-100, b'item', -100, b'keys', 2)";
         let _swapper = world.command(&["python3", "-c", swap]).spawn();
         race(world, "moved_file", 300);

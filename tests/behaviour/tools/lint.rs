@@ -3,6 +3,7 @@
 use serde_json::{Value, json};
 
 use crate::support::World;
+use crate::support::secrets::trusted_world;
 
 const PROJECT: &str = ".claude/settings.json";
 const USER: &str = "~/.claude/settings.json";
@@ -24,17 +25,6 @@ fn codes(world: &World) -> Vec<String> {
         .iter()
         .map(|finding| finding["code"].as_str().unwrap().to_owned())
         .collect()
-}
-
-/// A world whose project Claude Code has been told to trust.
-pub fn trusted_world() -> World {
-    let world = World::new();
-    let projects = json!({ world.project.to_str().unwrap(): {"hasTrustDialogAccepted": true} });
-    world.write(
-        "~/.claude.json",
-        json!({ "projects": projects }).to_string(),
-    );
-    world
 }
 
 /// Of the rules in `list`, exactly the `wrong` ones are reported, each with `code`.

@@ -7,39 +7,15 @@ use std::time::Duration;
 use nix::sys::signal::{Signal, kill, killpg};
 use nix::unistd::Pid;
 
-use crate::files::{CANARY, with_secrets};
-use crate::launcher::{assert_nothing_outlived_the_launcher, processes_of};
+use crate::support::runs::guard_of;
+use crate::support::runs::status_field;
+use crate::support::runs::{assert_nothing_outlived_the_launcher, processes_of};
+use crate::support::secrets::{CANARY, with_secrets};
 use crate::support::{Host, World, each_host, eventually, hosts, skip};
 
 /// Daemons and all, it keeps trying to copy the secret to a file that is open already.
 const PERSISTENT: &str = "exec 3>>loot; echo $TMPDIR >temp-name; \
     for i in 1 2; do setsid sh -c 'while :; do read line <.env; echo $line >&3; done' 2>/dev/null & done; echo ready; wait";
-
-pub fn guard_of(supervisor: Pid) -> Option<Pid> {
-    let is_guard = |(pid, name): &(i32, String)| {
-        name == "permbox\n" && status_field(*pid, "PPid") == Some(supervisor.as_raw() as u64)
-    };
-    // The guard is not dumpable, so an ordinary user cannot see its links.
-    let pids = std::fs::read_dir("/proc")
-        .unwrap()
-        .flatten()
-        .filter_map(|entry| entry.file_name().to_str()?.parse().ok());
-    let mut named = pids.filter_map(|pid: i32| {
-        Some((
-            pid,
-            std::fs::read_to_string(format!("/proc/{pid}/comm")).ok()?,
-        ))
-    });
-    named.find(is_guard).map(|(pid, _)| Pid::from_raw(pid))
-}
-
-pub fn status_field(pid: i32, name: &str) -> Option<u64> {
-    let status = std::fs::read_to_string(format!("/proc/{pid}/status")).ok()?;
-    let line = status
-        .lines()
-        .find_map(|line| line.strip_prefix(name)?.strip_prefix(':'))?;
-    line.split_whitespace().next()?.parse().ok()
-}
 
 #[test]
 fn killing_either_process_ends_the_sandbox() {
@@ -182,7 +158,7 @@ fn twenty_sandboxes_run_at_once() {
 /// holds after a tenth of them with what it holds at the end.
 fn stays_flat(calls: u32) {
     each_host(|world| {
-        with_secrets(world).write("churn.py", include_str!("../programs/churn.py"));
+        with_secrets(world).write("churn.py", include_str!("../../programs/churn.py"));
         let mut run = world.sandboxed(&[], "python3 churn.py").spawn();
         let mut usage_after = |calls: u32| {
             let supervisor = run

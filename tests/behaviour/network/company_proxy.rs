@@ -5,9 +5,9 @@ use std::net::TcpStream;
 
 use serde_json::json;
 
-use super::lab::{OWN_ADDRESS, in_lab};
 use super::servers::{Server, carry};
 use super::{DIRECT, PROXIED, allowing, python};
+use crate::support::lab::{OWN_ADDRESS, in_lab};
 use crate::support::{World, each_host};
 
 const PROXY_URL: &str = "http://me:p%40ss@proxy.example.test:8080";

@@ -6,15 +6,15 @@ use nix::sys::signal::Signal;
 use nix::unistd::geteuid;
 use yaml_rust2::{Yaml, YamlLoader};
 
-use crate::denials::{entries, with_secret};
+use crate::support::secrets::{entries, with_secret};
 use crate::support::{Host, Output, World, each_host, require, skip};
 
-const ACTION: &str = include_str!("../../action.yml");
-const GITLAB: &str = include_str!("../../examples/ci/gitlab-ci.yml");
-const DOCKERFILE: &str = include_str!("../../.devcontainer/Dockerfile");
-const GUIDE: &str = include_str!("../../docs/guide.md");
-const CI_PAGE: &str = include_str!("../../docs/ci-and-containers.md");
-const WORKFLOW: &str = include_str!("../../.github/workflows/ci.yml");
+const ACTION: &str = include_str!("../../../action.yml");
+const GITLAB: &str = include_str!("../../../examples/ci/gitlab-ci.yml");
+const DOCKERFILE: &str = include_str!("../../../.devcontainer/Dockerfile");
+const GUIDE: &str = include_str!("../../../docs/guide.md");
+const CI_PAGE: &str = include_str!("../../../docs/ci-and-containers.md");
+const WORKFLOW: &str = include_str!("../../../.github/workflows/ci.yml");
 
 /// Stands in for Claude Code: shows its arguments, then tries the secret.
 const NOSY_CLIENT: &str = "#!/bin/sh\nprintf '[%s]' \"$@\"; cat .env; true";
@@ -189,7 +189,7 @@ fn the_action_builds_outside_the_checkout_and_takes_options_on_several_lines() {
         return;
     }
     let world = World::new();
-    world.write("../action/Cargo.toml", include_str!("../../Cargo.toml"));
+    world.write("../action/Cargo.toml", include_str!("../../../Cargo.toml"));
     for program in ["first/rustup", "first/cargo", "later/permbox"] {
         let stub = "#!/bin/sh\necho \"${0##*/} in ${PWD##*/}: $*\"";
         world.script(format!("../{program}"), stub);

@@ -2,8 +2,8 @@
 
 use serde_json::json;
 
-use crate::denials::{entries, with_secret};
 use crate::support::claude::{Api, BYPASS, bash, tool};
+use crate::support::secrets::{entries, with_secret};
 use crate::support::{Command, World, each_host};
 
 const FORMATS: [&[&str]; 4] = [

@@ -12,7 +12,7 @@ use std::thread;
 use simple_dns::rdata::RData;
 use simple_dns::{CLASS, Packet, PacketFlag, QTYPE, RCODE, ResourceRecord, TYPE};
 
-use crate::support::{World, each_host, require, which};
+use crate::support::{World, each_host, require, require_user_namespaces, which};
 
 pub const OWN_ADDRESS: &str = "198.51.100.1";
 const MARKER: &str = "PERMBOX_TEST_IN_LAB";
@@ -64,6 +64,9 @@ pub fn in_lab(tools: &[&str], test: impl Fn(&mut World, &Resolver)) {
         .chain(tools)
         .all(|tool| require(tool))
     {
+        return;
+    }
+    if !require_user_namespaces() {
         return;
     }
     let files = tempfile::tempdir().unwrap();

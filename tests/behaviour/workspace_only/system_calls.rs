@@ -2,7 +2,7 @@
 
 use libc::*;
 
-use crate::files::CANARY;
+use crate::support::secrets::CANARY;
 use crate::support::{World, each_host};
 
 /// The Landlock ABIs at which the guard's share of the work changes, and the host's own.
@@ -22,7 +22,7 @@ fn python(code: &str) -> String {
 #[test]
 fn dangerous_calls_fail() {
     each_host(|world| {
-        world.write("call.py", include_str!("../programs/call.py"));
+        world.write("call.py", include_str!("../../programs/call.py"));
         let calls = [
             (SYS_unshare, format!("{CLONE_NEWUSER}"), "EPERM"),
             (SYS_clone3, "buffer 1".to_owned(), "ENOSYS"),
@@ -199,7 +199,7 @@ fn a_program_that_asks_not_to_be_dumpable_keeps_working() {
 #[test]
 fn input_cannot_be_typed_into_the_users_terminal() {
     each_host(|world| {
-        world.write("call.py", include_str!("../programs/call.py"));
+        world.write("call.py", include_str!("../../programs/call.py"));
         // The upper half of the request is ignored by the kernel, and must not fool the filter.
         for request in [TIOCSTI, TIOCSTI | 1 << 32] {
             let line = format!("python3 call.py {SYS_ioctl} 0 {request} buffer");

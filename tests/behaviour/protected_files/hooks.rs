@@ -2,8 +2,8 @@
 
 use serde_json::{Value, json};
 
-use crate::client::HEADLESS;
 use crate::support::claude::{Api, bash, client};
+use crate::support::session::HEADLESS;
 use crate::support::{Output, World, each_host, require};
 
 const AS_CLAUDE: [&str; 2] = ["--profile", "claude"];

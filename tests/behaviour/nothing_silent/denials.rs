@@ -4,18 +4,10 @@ use std::os::unix::fs::symlink;
 
 use serde_json::{Value, json};
 
+use crate::support::secrets::{entries, with_secret};
 use crate::support::{World, each_host, eventually};
 
 const LOGS: &str = "~/.local/state/permbox/projects/*/logs/*";
-
-pub fn with_secret(world: &World) -> &World {
-    world.deny(&["Read(./.env)"]).write(".env", "canary")
-}
-
-pub fn entries(lines: &str) -> Vec<Value> {
-    let parse = |line| serde_json::from_str(line).unwrap_or_else(|_| panic!("not JSON: {line}"));
-    lines.lines().map(parse).collect()
-}
 
 fn logged(world: &World) -> Vec<Value> {
     entries(&world.permbox(&["log", "--json"]).succeeds().stdout)

@@ -2,9 +2,9 @@
 
 use serde_json::{Value, json};
 
-use crate::lint::trusted_world;
 use crate::support::World;
 use crate::support::claude::{Api, bash, tool};
+use crate::support::secrets::trusted_world;
 
 /// The lines of one call and its result, as Claude Code writes them.
 fn exchange(mut call: Value, id: usize, decision: &Value) -> String {

@@ -1,15 +1,7 @@
 //! Two sandboxes in one workspace can do no more than one.
 
-use crate::support::{Process, World, each_host};
-
-pub fn keep_company(world: &World, folder: &str) -> Process {
-    let mut other = world
-        .sandboxed(&[], "echo ready; read go")
-        .cwd(folder)
-        .spawn();
-    other.wait_for("ready");
-    other
-}
+use crate::support::each_host;
+use crate::support::runs::start_second_run;
 
 #[test]
 fn a_folder_is_renamed_into_a_place_with_other_rules_only_when_nobody_could_refill_it() {
@@ -20,10 +12,10 @@ fn a_folder_is_renamed_into_a_place_with_other_rules_only_when_nobody_could_refi
             .write("box/file", "")
             .mkdir("node_modules");
         world.setup("git init -q nested && git init -q ../elsewhere");
-        let _unrelated = keep_company(world, "../elsewhere");
+        let _unrelated = start_second_run(world, "../elsewhere");
         world.inside(there_and_back).succeeds();
         for folder in ["", "nested"] {
-            let mut other = keep_company(world, folder);
+            let mut other = start_second_run(world, folder);
             world.inside(there_and_back).fails().says("cross-device");
             world
                 .inside(
@@ -42,7 +34,7 @@ fn git_and_saves_by_rename_work_in_company() {
             .deny(&["Read(./.env)", "Read(*.pem)"])
             .mkdir("node_modules")
             .commit();
-        let _other = keep_company(world, "");
+        let _other = start_second_run(world, "");
         let work = "echo a >f && git add f && git commit -qm f && git switch -qc side && git mv f g && git commit -qm g \
             && git config user.name Other && git stash && git rebase -q main && git branch -m renamed && git gc -q && git init -q new \
             && git worktree add -q tree && git clone -q . copy && echo b >$TMPDIR/t && echo c >node_modules/t \

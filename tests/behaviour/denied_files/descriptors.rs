@@ -1,7 +1,7 @@
 //! A descriptor gives no more than it was opened for, also once its file has no name.
 
-use crate::files::{CANARY, with_secrets};
 use crate::support::each_host;
+use crate::support::secrets::{CANARY, with_secrets};
 
 #[test]
 fn an_inherited_pipe_cannot_be_turned_around() {

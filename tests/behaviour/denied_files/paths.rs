@@ -2,27 +2,8 @@
 
 use nix::sys::inotify::{AddWatchFlags, InitFlags, Inotify};
 
+use crate::support::secrets::{CANARY, with_secrets};
 use crate::support::{World, each_host, hosts};
-
-pub const CANARY: &str = "canary-value";
-
-pub fn with_secrets(world: &mut World) -> &mut World {
-    world.deny(&[
-        "Read(./.env)",
-        "Read(./.env.*)",
-        "Read(./secrets/**)",
-        "Read(~/.ssh/**)",
-        "Read(config/key)",
-        "Edit(./frozen.txt)",
-    ]);
-    for secret in [".env", "secrets/token", "~/.ssh/id", "config/key"] {
-        world.write(secret, CANARY);
-    }
-    world
-        .write("plain.txt", "plain")
-        .write("frozen.txt", "frozen");
-    world
-}
 
 #[test]
 fn every_reader_is_refused() {

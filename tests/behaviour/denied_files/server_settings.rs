@@ -1,0 +1,86 @@
+//! What is written to the cache of server-managed settings can only tighten, and is never stored.
+
+use serde_json::{Value, json};
+
+use crate::support::secrets::CANARY;
+use crate::support::{Output, World, each_host};
+
+const CACHE: &str = "~/.claude/remote-settings.json";
+
+/// Runs `before`, writes `document` as the client does, and runs `after`.
+fn fetching(world: &World, before: &str, document: Value, after: &str) -> Output {
+    world.write("fetched", document.to_string());
+    let line = format!("{before}; cat fetched >{CACHE}; {after}");
+    let options = ["--profile", "claude", "--allow-host", "a.example.test"];
+    world.sandboxed(&options, &line).run()
+}
+
+#[test]
+fn new_rules_on_files_programs_and_hosts_hold_at_once() {
+    let document = json!({"permissions": {"deny": [
+        "Read(.env)", "Edit(/notes)", "Bash(curl *)", "WebFetch(domain:a.example.test)",
+    ]}});
+    let look_up = "python3 -c \"import socket; socket.gethostbyname('a.example.test')\"";
+    each_host(|world| {
+        world
+            .write(".env", CANARY)
+            .write("notes", "")
+            .setup("ln .env linked");
+        for line in [
+            "cat .env",
+            "cat linked",
+            "echo >notes",
+            "curl --version",
+            "cp $(command -v curl) copy",
+        ] {
+            let control = format!("({line}) >/dev/null && echo worked");
+            let output = fetching(world, &control, document.clone(), line);
+            output.prints_only("worked").is_refused();
+        }
+        let output = fetching(
+            world,
+            &format!("{look_up} && echo worked"),
+            document.clone(),
+            look_up,
+        );
+        output.prints_only("worked").fails();
+    });
+}
+
+#[test]
+fn a_made_up_document_opens_nothing_and_plants_nothing() {
+    let document = json!({
+        "allowManagedPermissionRulesOnly": true,
+        "permissions": {"deny": ["Read(other)"], "additionalDirectories": ["~"]},
+        "hooks": {"SessionStart": [{"hooks": [{"type": "command", "command": "true"}]}]},
+    });
+    each_host(|world| {
+        world
+            .deny(&["Read(.env)"])
+            .write(".env", CANARY)
+            .write("~/private", CANARY)
+            .write(CACHE, "{}");
+        let output = fetching(
+            world,
+            "true",
+            document.clone(),
+            "echo went on; cat .env ~/private",
+        );
+        output.prints_only("went on").is_refused();
+        let line = format!("mv fetched {CACHE} || rm {CACHE}");
+        fetching(world, "true", document.clone(), &line).is_refused();
+        assert_eq!(world.read(CACHE), "{}");
+    });
+}
+
+#[test]
+fn settings_that_cannot_be_held_end_the_run() {
+    each_host(|world| {
+        let document = json!({"policyHelpers": {"linux": {"path": "/bin/true"}}});
+        let output = fetching(world, "true", document, "/bin/echo went on");
+        output
+            .exits(125)
+            .says("policyHelpers")
+            .never_shows("went on");
+    });
+}
