@@ -22,3 +22,6 @@ pub mod for_tests {
     pub use crate::base::text::shell_word;
     pub use crate::claude::{flags, known_keys, settings_changes};
 }
+
+#[cfg(fuzzing)]
+pub mod fuzz;

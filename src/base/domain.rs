@@ -1,5 +1,6 @@
 //! Domain wildcards, as `WebFetch(domain:…)` rules and the host lists both spell them.
 
+use super::text::matches_pieces;
 /// Whether `name` fits `pattern`, ignoring case and a final dot.
 ///
 /// `*` alone is every name, a leading `*.` is subdomains at any depth, and any other `*` stays
@@ -17,26 +18,10 @@ pub fn matches(pattern: &str, name: &str) -> bool {
 }
 
 fn fits(pattern: &str, label: &str) -> bool {
-    let mut pieces = pattern.split('*').map(str::as_bytes);
-    let label = label.as_bytes();
-    let first = pieces.next().unwrap_or_default();
-    let Some(last) = pieces.next_back() else {
-        return label.eq_ignore_ascii_case(first);
-    };
-    let Some(spare) = label.len().checked_sub(first.len() + last.len()) else {
-        return false;
-    };
-    let (start, rest) = label.split_at(first.len());
-    let (mut middle, end) = rest.split_at(spare);
-    start.eq_ignore_ascii_case(first)
-        && end.eq_ignore_ascii_case(last)
-        && pieces.filter(|piece| !piece.is_empty()).all(|piece| {
-            let mut windows = middle.windows(piece.len());
-            let found = windows.position(|window| window.eq_ignore_ascii_case(piece));
-            found
-                .map(|at| middle = &middle[at + piece.len()..])
-                .is_some()
-        })
+    matches_pieces(
+        pattern.to_ascii_lowercase().split('*'),
+        &label.to_ascii_lowercase(),
+    )
 }
 
 #[cfg(test)]

@@ -1,18 +1,15 @@
-//! Where permbox keeps what it remembers about a project, and how a file is saved.
+//! Reading and saving whole files.
 
-use crate::sys::{Result, from_io};
-use rustix::fs::MemfdFlags;
-use std::fs::File;
-use std::fs::OpenOptions;
-use std::fs::{DirBuilder, Permissions};
-use std::io::Read;
-use std::io::{self, Write};
+use std::fs::{DirBuilder, File, OpenOptions, Permissions};
+use std::io::{self, Read, Write};
 use std::os::fd::OwnedFd;
-use std::os::unix::fs::OpenOptionsExt;
-use std::os::unix::fs::{DirBuilderExt, PermissionsExt};
+use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt, PermissionsExt};
 use std::path::Path;
 
+use rustix::fs::MemfdFlags;
 use sha2::{Digest, Sha256};
+
+use crate::sys::{Result, from_io};
 
 /// The policy seals names that start like this, so that no sandbox can write to a file being saved.
 pub const SAVE_PREFIX: &str = ".permbox-save-";
@@ -74,4 +71,9 @@ pub fn memory_file(content: &[u8]) -> Result<OwnedFd> {
     let mut file = File::from(rustix::fs::memfd_create(c"permbox", MemfdFlags::CLOEXEC)?);
     file.write_all(content).map_err(from_io)?;
     Ok(file.into())
+}
+
+/// The entries of `folder` that can be read. Not for a listing that a protection depends on.
+pub fn entries(folder: &Path) -> impl Iterator<Item = std::fs::DirEntry> + use<> {
+    folder.read_dir().into_iter().flatten().flatten()
 }

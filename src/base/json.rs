@@ -5,9 +5,10 @@ use std::fmt;
 use std::ops::Range;
 use std::path::Path;
 
-use super::files::read_bounded;
 use serde::de::{Deserializer, MapAccess, Visitor};
 use serde_json::value::RawValue;
+
+use super::files::read_bounded;
 
 const MAX_FILE_BYTES: u64 = 2 << 20;
 const MAX_NESTING: usize = 64;

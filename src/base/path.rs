@@ -1,7 +1,6 @@
 //! Reaching the very file that was meant, whatever a sandbox does to its name meanwhile.
 
-use std::ffi::OsStr;
-use std::ffi::OsString;
+use std::ffi::{OsStr, OsString};
 use std::ops::Deref;
 use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;

@@ -2,12 +2,12 @@
 
 use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
-use std::path::Component;
-use std::path::{Path, PathBuf};
+use std::path::{Component, Path, PathBuf};
 
 use rustc_hash::FxHashMap;
 use rustix::fs::FileType;
 
+use super::files;
 use super::path::names;
 
 /// The kernel's own limit.
@@ -120,7 +120,7 @@ pub fn way_to(path: &Path) -> Vec<PathBuf> {
 
 /// The symlinks in `folder`.
 pub fn links_in(folder: &Path) -> Vec<PathBuf> {
-    let entries = folder.read_dir().into_iter().flatten().flatten();
+    let entries = files::entries(folder);
     entries
         .filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_symlink()))
         .map(|entry| entry.path())

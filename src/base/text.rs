@@ -3,6 +3,8 @@
 use std::borrow::Cow;
 use std::io::Write;
 
+use memchr::memmem;
+
 /// Spells out control and direction characters, which a terminal would obey.
 pub fn printable(text: &str) -> Cow<'_, str> {
     if !text.chars().any(steers_terminal) {
@@ -49,6 +51,27 @@ pub fn note(heading: &str, mut items: impl Iterator<Item = String>) -> Option<St
     (!text.is_empty()).then(|| format!("{heading}: {text}"))
 }
 
+/// Whether `text` is `pieces` in order with anything between them.
+pub fn matches_pieces<'a>(
+    mut pieces: impl DoubleEndedIterator<Item = &'a str>,
+    text: &str,
+) -> bool {
+    let Some(rest) = text.strip_prefix(pieces.next().unwrap_or_default()) else {
+        return false;
+    };
+    let Some(last) = pieces.next_back() else {
+        return rest.is_empty();
+    };
+    let after = |rest: &str, piece: &str| {
+        memmem::find(rest.as_bytes(), piece.as_bytes()).map(|start| start + piece.len())
+    };
+    rest.strip_suffix(last)
+        .and_then(|middle| {
+            pieces.try_fold(middle, |rest, piece| Some(&rest[after(rest, piece)?..]))
+        })
+        .is_some()
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -63,4 +86,17 @@ mod tests {
         assert_eq!(shell_word("a/b.c:1"), "a/b.c:1");
         assert_eq!(shell_word("it's $(x)"), r"'it'\''s $(x)'");
     }
+}
+
+/// Whether `word` is one of the space-separated words of `list`.
+pub fn listed(list: &str, word: &str) -> bool {
+    list.split(' ').any(|known| known == word)
+}
+
+/// Splits what follows a URL's `://` into its `user:password`, its `host:port` and the rest.
+pub fn split_url(text: &str) -> (Option<&str>, &str, &str) {
+    // Browsers and Node end the authority at a backslash too.
+    let (authority, rest) = text.split_at(text.find(['/', '?', '#', '\\']).unwrap_or(text.len()));
+    let (login, host) = authority.rsplit_once('@').unzip();
+    (login, host.unwrap_or(authority), rest)
 }

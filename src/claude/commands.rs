@@ -7,6 +7,7 @@ use super::invocation::Invocation;
 use super::settings::Settings;
 use crate::base::files;
 use crate::base::json::{self, Node};
+use crate::base::text::listed;
 use crate::policy::rule::Scope;
 
 const MAX_BYTES: u64 = 32 << 20;
@@ -182,7 +183,7 @@ impl List<'_> {
                     // Only managed settings can turn managed hooks off.
                     let runs = self.runs_hooks || source.scope == Scope::Managed;
                     self.hooks(value, &author.only_if(runs));
-                } else if HELPERS.split(' ').any(|helper| helper == key) {
+                } else if listed(HELPERS, &key) {
                     let line = text(value.get("command").or(Some(value)));
                     self.add(format!("the {key}"), &author, line.map(Action::Shell));
                 }
@@ -224,7 +225,7 @@ impl List<'_> {
                 self.commands.extend(action.map(|action| Command {
                     title: format!("the {event} hook"),
                     author: author.clone(),
-                    blocks: BLOCKING_EVENTS.split(' ').any(|known| known == event),
+                    blocks: listed(BLOCKING_EVENTS, &event),
                     action,
                 }));
             }

@@ -1,6 +1,7 @@
 //! Claude Code's flags that take values, hidden ones included, and its subcommands.
 //! A slow test compares them with the installed client.
 
+use crate::base::text::listed;
 /// How many of the following words a flag takes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Values {
@@ -66,12 +67,8 @@ const MANAGEMENT: [(&str, &str); 4] = [
     ),
 ];
 
-fn has(list: &str, word: &str) -> bool {
-    list.split(' ').any(|known| known == word)
-}
-
 pub fn values_of(flag: &str) -> Values {
-    let row = FLAGS.iter().find(|(_, flags)| has(flags, flag));
+    let row = FLAGS.iter().find(|(_, flags)| listed(flags, flag));
     row.map_or(Values::None, |(values, _)| *values)
 }
 
@@ -91,15 +88,15 @@ pub fn value_count(flag: &str, following: &[&str]) -> usize {
 }
 
 pub fn is_subcommand(word: &str) -> bool {
-    has(SUBCOMMANDS, word)
+    listed(SUBCOMMANDS, word)
 }
 
 pub fn is_leading_subcommand(word: &str) -> bool {
-    has(LEADING_SUBCOMMANDS, word)
+    listed(LEADING_SUBCOMMANDS, word)
 }
 
 pub fn is_management(arguments: &[&str]) -> bool {
-    let is_at = |index: usize, list| arguments.get(index).is_some_and(|word| has(list, word));
+    let is_at = |index: usize, list| arguments.get(index).is_some_and(|word| listed(list, word));
     (MANAGEMENT.iter())
         .any(|(first, second)| is_at(0, first) && (second.is_empty() || is_at(1, second)))
 }

@@ -1,6 +1,7 @@
 //! Keys that Claude Code passes over in silence, with whatever rules they hold.
 
 use crate::base::json::Node;
+use crate::base::text::listed;
 
 /// Where a key is ignored (`*` is any object), the keys, and where they belong.
 const MISPLACED: [(&[&str], &str, &str); 5] = [
@@ -53,7 +54,7 @@ pub fn ignored_keys(root: Node<'_>) -> Vec<IgnoredKey<'_>> {
     };
     for (parents, names, fix) in MISPLACED {
         for (key, name) in objects_at(root, parents).into_iter().flat_map(keys_of) {
-            if names.split(' ').any(|known| known == name) {
+            if listed(names, &name) {
                 let cause = format!("Claude Code ignores `{name}` here");
                 report(key, &name, "misplaced-key", cause, fix);
             }

@@ -2,6 +2,7 @@
 //! A slow test compares the table with the types of Anthropic's SDK.
 
 use crate::base::json::Node;
+use crate::base::text::listed;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Treatment {
@@ -140,14 +141,14 @@ const KEYS: &[(&str, &str, Treatment)] = &[
 const COMMENT_STARTS: [&str; 4] = ["//", "#", "_", "$comment"];
 
 fn rows_of(parent: &str) -> impl Iterator<Item = (&'static str, Treatment)> {
-    let is_for = move |parents: &str| parents.split(' ').any(|known| known == parent);
+    let is_for = move |parents: &str| listed(parents, parent);
     let rows = KEYS.iter().filter(move |(parents, ..)| is_for(parents));
     rows.map(|&(_, keys, treatment)| (keys, treatment))
 }
 
 /// `parent` is a chain of keys with dots between them. `None` for a key that permbox does not know.
 pub fn treatment(parent: &str, key: &str) -> Option<Treatment> {
-    let row = rows_of(parent).find(|(keys, _)| keys.split(' ').any(|known| known == key));
+    let row = rows_of(parent).find(|(keys, _)| listed(keys, key));
     row.map(|(_, treatment)| treatment)
 }
 

@@ -20,3 +20,4 @@ pub mod source;
 pub mod state_file;
 #[cfg(test)]
 mod tests;
+pub mod transcripts;

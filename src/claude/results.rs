@@ -5,21 +5,20 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::ffi::OsString;
-use std::fs::{DirEntry, File};
+use std::fs::File;
 use std::io::{self, BufRead, BufReader, Read};
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use jiff::Timestamp;
 use serde_json::Value;
 
 use crate::base::denial::{Cause, Denial, Kind};
+use crate::base::files::entries;
 use crate::base::text::shell_word;
 
 /// A longer line of output or of a transcript is not examined.
 pub const LINE_LIMIT: usize = 64 << 20;
-/// Subagents' transcripts lie in folders below their session's.
-const SUBAGENT_DEPTH: usize = 4;
 
 /// Which transcripts belong to a run.
 pub struct Run<'a> {
@@ -81,18 +80,20 @@ impl Refusals {
     pub fn read_transcripts(&mut self, run: &Run) {
         // Other sessions write transcripts at the same time. Ours each made a folder in the private
         // temp space, except under `--bare`: then all that ran in the workspace count.
-        let folders = children(run.temp_dir).flat_map(|project| children(&project.path()));
+        let folders = entries(run.temp_dir).flat_map(|project| entries(&project.path()));
         let names = folders.map(|session| session.file_name());
         self.sessions
             .extend(names.filter(|name| is_session_id(name.as_encoded_bytes())));
 
-        let projects = children(&run.config_dir.join("projects"));
-        for entry in projects.flat_map(|project| children(&project.path())) {
+        let projects = entries(&run.config_dir.join("projects"));
+        for entry in projects.flat_map(|project| entries(&project.path())) {
             let path = entry.path();
             let is_ours = |name| self.sessions.contains(name);
             if self.sessions.is_empty() || path.file_stem().is_some_and(is_ours) {
-                for transcript in changed_transcripts(&entry, run.started, SUBAGENT_DEPTH) {
-                    self.saw_gap |= self.read_transcript(&transcript, run).is_err();
+                for (transcript, file) in super::transcripts::below(path) {
+                    // File times come from a coarse clock, hence the second of slack.
+                    self.saw_gap |= file.ctime() + 1 >= run.started.as_second()
+                        && self.read_transcript(&transcript, run).is_err();
                 }
             }
         }
@@ -160,25 +161,6 @@ fn is_session_id(name: &[u8]) -> bool {
 
 fn items(list: &Value) -> &[Value] {
     list.as_array().map_or(&[], Vec::as_slice)
-}
-
-fn children(folder: &Path) -> impl Iterator<Item = DirEntry> + use<> {
-    folder.read_dir().into_iter().flatten().flatten()
-}
-
-fn changed_transcripts(entry: &DirEntry, since: Timestamp, depth: usize) -> Vec<PathBuf> {
-    let path = entry.path();
-    match entry.metadata() {
-        Ok(folder) if folder.is_dir() && depth > 0 => children(&path)
-            .flat_map(|child| changed_transcripts(&child, since, depth - 1))
-            .collect(),
-        // File times come from a coarse clock, hence the second of slack.
-        Ok(file) if file.is_file() && file.ctime() + 1 >= since.as_second() => {
-            let is_transcript = path.extension().is_some_and(|ending| ending == "jsonl");
-            Vec::from_iter(is_transcript.then_some(path))
-        }
-        _ => Vec::new(),
-    }
 }
 
 /// A tool call, spelled as `permbox check` takes it.

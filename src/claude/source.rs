@@ -99,7 +99,7 @@ impl fmt::Display for Damage {
     }
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub struct Source {
     pub scope: Scope,
     /// A file's path, or a flag.
@@ -142,25 +142,13 @@ impl Source {
             name,
             anchor: anchor.to_owned(),
             loaded_by_claude: true,
-            only_restricts: false,
-            document: String::new(),
-            deny: Vec::new(),
-            ask: Vec::new(),
-            allow: Vec::new(),
-            additional_directories: Vec::new(),
-            deny_read: Vec::new(),
-            deny_write: Vec::new(),
-            allow_read: Vec::new(),
-            allow_write: Vec::new(),
-            allowed_domains: Vec::new(),
-            denied_domains: Vec::new(),
-            allowed_sockets: Vec::new(),
-            withheld_variables: Vec::new(),
-            excluded_commands: Vec::new(),
-            env: Vec::new(),
-            lost_denials: Vec::new(),
-            remarks: Vec::new(),
+            ..Self::default()
         }
+    }
+
+    /// Whether it was read from the file that `name` is the path of.
+    pub fn is_file(&self) -> bool {
+        Path::new(&*self.name).is_absolute()
     }
 
     pub fn rules(&self, effect: Effect) -> &[Rule] {
@@ -289,7 +277,7 @@ impl Source {
     }
 
     fn read_sandbox(&mut self, reader: &Reader, sandbox: Node, cwd: &Path) {
-        let is_inline = self.scope == Scope::Flag && !self.name.starts_with('/');
+        let is_inline = self.scope == Scope::Flag && !self.is_file();
         let start = &if is_inline { cwd } else { &self.anchor }.to_owned();
         let list = |keys: &[&str]| {
             let items = |list| reader.items(&[&["sandbox"], keys].concat(), list);

@@ -8,6 +8,7 @@ use std::path::Path;
 
 use super::settings_changes::{Members, changed, document, members};
 use crate::base::json::Node;
+use crate::base::text::listed;
 use crate::git::checkouts::{Places, resolve_plainly};
 
 /// Harmless, although their names or their text would suggest otherwise.
@@ -120,8 +121,8 @@ fn is_harmless(level: Level, key: &str, old: Option<Node>, new: Option<Node>) ->
     if level == Level::Projects || !key.starts_with(|c: char| c.is_ascii_alphabetic()) {
         return false;
     }
-    let is_known = KNOWN.split(' ').any(|known| known == key)
-        || KNOWN_PREFIXES.iter().any(|prefix| key.starts_with(prefix));
+    let is_known =
+        listed(KNOWN, key) || KNOWN_PREFIXES.iter().any(|prefix| key.starts_with(prefix));
     if is_known || level == Level::OwnProject && key == "hasTrustDialogAccepted" {
         return true;
     }

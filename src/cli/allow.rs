@@ -5,10 +5,9 @@ use std::process::ExitCode;
 
 use anyhow::{Context, Result, ensure};
 
-use crate::base::environment::Environment;
+use crate::base::environment::{Environment, INSIDE};
 use crate::base::text::{printable, say, shell_word};
 use crate::policy::hosts::pattern::Pattern;
-use crate::protocol::addresses;
 use crate::rules;
 use crate::rules::loaded::LoadedPolicy;
 use crate::state::config::Config;
@@ -31,11 +30,8 @@ pub struct Args {
 
 pub fn run(args: Args, environment: &Environment) -> Result<ExitCode> {
     // This only words the refusal well. What holds is that the list is out of the sandbox's reach.
-    let is_inside = addresses::variables()
-        .iter()
-        .all(|(name, value)| environment.var(name) == Some(value));
     ensure!(
-        !is_inside,
+        environment.var(INSIDE).is_none(),
         "`permbox allow` cannot be used inside the sandbox; run it in another terminal"
     );
 

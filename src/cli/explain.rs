@@ -20,8 +20,8 @@ pub struct Args {
 }
 
 pub fn run(args: Args, environment: &Environment) -> Result<ExitCode> {
-    let policy = args.preview.load(environment)?;
-    let explanation = Explanation::new(&policy);
+    let policy = args.preview.load(environment)?.into();
+    let explanation = Explanation::new(environment, &policy);
     if args.json {
         print_json(&explanation)?;
     } else {

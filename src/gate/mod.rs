@@ -4,8 +4,8 @@
 //! for. That is the HTTP proxy, the nameserver, the stand-in address of a name, or a real address.
 
 mod dial;
-mod hello;
-mod message;
+pub mod hello;
+pub mod message;
 mod names;
 mod nameserver;
 mod proxy;
@@ -35,7 +35,7 @@ use crate::base::denial::{Cause, Denial, Kind};
 use crate::base::environment::Environment;
 use crate::base::files::read_bounded;
 use crate::base::relay::delivery::Delivery;
-use crate::base::relay::event_loop::{self};
+use crate::base::relay::event_loop;
 use crate::base::relay::socket::Socket;
 use crate::policy::hosts::host::Host;
 use crate::policy::hosts::{Grant, Hosts, Net};
@@ -65,7 +65,7 @@ struct Shared {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-struct Target {
+pub struct Target {
     host: Host,
     port: u16,
 }

@@ -1,8 +1,9 @@
 //! Stand-in addresses for allowed names, so that a plain `connect` tells the gate which name was meant.
 
-use crate::protocol::addresses::is_synthetic;
 use std::collections::{HashMap, HashSet};
 use std::net::{IpAddr, Ipv4Addr};
+
+use crate::protocol::addresses::is_synthetic;
 
 const FIRST_STAND_IN: u32 = Ipv4Addr::new(127, 77, 1, 1).to_bits();
 

@@ -11,6 +11,7 @@ use rustc_hash::FxHashSet;
 
 use super::checkouts::{Places, resolve_plainly};
 use super::config::{self, Entry};
+use crate::base::text::listed;
 use crate::policy::access::Protected;
 
 const MAX_BYTES: usize = 1 << 20;
@@ -197,9 +198,7 @@ impl File<'_> {
     fn is_harmless(&self, entry: &Entry) -> bool {
         let (section, name) = split(&entry.key);
         let value = entry.value.as_deref().unwrap_or(b"true");
-        let listed = |(listed, names): &(&str, &str)| {
-            *listed == section && names.split(' ').any(|listed| listed == name)
-        };
+        let is_listed = |(known, names): &(&str, &str)| *known == section && listed(names, &name);
         match (&*section, &*name) {
             ("advice", _) => true,
             ("core", "bare") => value == b"false" || !self.is_own,
@@ -220,7 +219,7 @@ impl File<'_> {
             _ if let Some(remote) = remote_in(entry) => {
                 is_plain_name(remote) || self.is_safe_to_push_to(remote)
             }
-            _ => ANY_VALUE.iter().any(listed),
+            _ => ANY_VALUE.iter().any(is_listed),
         }
     }
 

@@ -5,7 +5,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use super::config;
-use crate::base::files::read_bounded;
+use crate::base::files::{self, read_bounded};
 
 const MAX_POINTER_BYTES: u64 = 8 << 10;
 const MAX_ALTERNATES: usize = 16;
@@ -149,7 +149,7 @@ fn is_git_dir(folder: &Path) -> bool {
 
 /// The real folders in `folder`.
 fn folders_in(folder: &Path) -> Vec<PathBuf> {
-    let entries = folder.read_dir().into_iter().flatten().flatten();
+    let entries = files::entries(folder);
     let folders = entries.filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir()));
     folders.take(MAX_FOLDERS).map(|at| at.path()).collect()
 }

@@ -4,7 +4,6 @@
 use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::{Path, PathBuf};
-
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use parking_lot::{Mutex, RwLock};
@@ -192,7 +191,9 @@ impl Programs {
     }
 
     pub fn refresh(&self, policy: &Policy, search_path: &[PathBuf]) {
-        *self.installed.write() = find_installed(policy, search_path);
+        self.installed
+            .write()
+            .extend(find_installed(policy, search_path));
     }
 
     /// The rule that denies this file as a program, under whatever name it was reached.

@@ -1,11 +1,13 @@
-//! Compiles the table of system calls into one seccomp filter.
+//! Compiles the table of system calls into two seccomp filters.
 //!
-//! seccompiler has no user notification, one errno a filter and no x32 check, so this is by hand.
+//! seccompiler compiles the rows that always give `EPERM`. It has no user notification, one errno
+//! a filter and no x32 check, so the other rows are assembled by hand.
 
 use libc::{
     BPF_ABS, BPF_ALU, BPF_AND, BPF_JA, BPF_JEQ, BPF_JGE, BPF_JMP, BPF_K, BPF_LD, BPF_RET, BPF_W,
     sock_filter,
 };
+use seccompiler::{BackendError, BpfProgram, SeccompAction, SeccompFilter};
 
 use super::calls::{self, Action, Row};
 
@@ -22,7 +24,29 @@ const ARGUMENTS: u32 = 16;
 /// A conditional jump skips at most 255 instructions. Some are left for the long jumps before it.
 const REACH: usize = 250;
 
-/// The filter for `rows`, which are sorted by number. The first row that applies wins.
+fn is_plain_denial(row: &Row) -> bool {
+    row.tests.is_empty() && matches!(row.action, Action::Fail(libc::EPERM))
+}
+
+/// The filter for the rows that always give `EPERM`.
+pub fn compile_denials(rows: &[Row]) -> Result<Vec<sock_filter>, BackendError> {
+    let denied = rows.iter().filter(|row| is_plain_denial(row));
+    let rules = denied.map(|row| (row.number, Vec::new())).collect();
+    let (refusal, arch) = (
+        SeccompAction::Errno(libc::EPERM as u32),
+        std::env::consts::ARCH.try_into()?,
+    );
+    let program = BpfProgram::try_from(SeccompFilter::new(
+        rules,
+        SeccompAction::Allow,
+        refusal,
+        arch,
+    )?)?;
+    let convert = |seccompiler::sock_filter { code, jt, jf, k }| sock_filter { code, jt, jf, k };
+    Ok(program.into_iter().map(convert).collect())
+}
+
+/// The filter for the other `rows`, which are sorted by number. The first row that applies wins.
 ///
 /// Every launch waits for the kernel to compile it, so it is kept short.
 pub fn compile(rows: &[Row]) -> Vec<sock_filter> {
@@ -54,7 +78,8 @@ fn ranges(rows: &[Row]) -> Vec<(u32, Fate<'_>)> {
             _ => ranges.push((number, fate)),
         }
     };
-    for rows in rows.chunk_by(|a, b| a.number == b.number) {
+    let calls = rows.chunk_by(|a, b| a.number == b.number);
+    for rows in calls.filter(|rows| !is_plain_denial(&rows[0])) {
         let (first, number) = (&rows[0], rows[0].number as u32);
         match first.tests.is_empty() {
             true => begin(number, Fate::Always(verdict(first.action))),
@@ -200,7 +225,7 @@ mod tests {
                 namespaces: [Namespaces::None, Namespaces::Network, Namespaces::All][variant / 16],
             };
             let rows = calls::table(&walls);
-            let program = compile(&rows);
+            let programs = [compile(&rows), compile_denials(&rows).unwrap()];
             let tests = rows.iter().flat_map(|row| &row.tests);
             let values: Vec<u32> = tests.flat_map(|test| [test.value, test.mask, 0]).collect();
             for number in 0..calls::FIRST_UNREVIEWED {
@@ -222,11 +247,11 @@ mod tests {
                         Some(Action::Trap(_)) => libc::SECCOMP_RET_USER_NOTIF,
                         Some(Action::Fail(errno)) => libc::SECCOMP_RET_ERRNO | errno as u32,
                     };
-                    assert_eq!(
-                        interpret(&program, NATIVE_ARCH, number, arguments),
-                        expected,
-                        "call {number}"
-                    );
+                    // Of stacked filters, the kernel takes the lowest action.
+                    let verdicts = programs
+                        .iter()
+                        .map(|program| interpret(program, NATIVE_ARCH, number, arguments));
+                    assert_eq!(verdicts.min(), Some(expected), "call {number}");
                 }
             }
         }

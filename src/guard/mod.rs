@@ -52,6 +52,8 @@ const ATTEMPTS: usize = 16;
 pub struct GuardConfig {
     pub policy: Arc<Policy>,
     pub walls: Walls,
+    /// The folder that the command's own Landlock layer lets it list.
+    pub listable: Option<PathBuf>,
     pub run_dir: PathBuf,
     pub search_path: Vec<PathBuf>,
     /// The device number of the terminal that controls the launch, or 0.
@@ -60,14 +62,7 @@ pub struct GuardConfig {
 }
 
 pub struct Guard {
-    policy: Arc<Policy>,
-    /// The folders that the command's own Landlock layer lets it list.
-    listable: Vec<PathBuf>,
-    search_path: Vec<PathBuf>,
-    walls: Walls,
-    run_dir: PathBuf,
-    launch_terminal: u64,
-    streams: Streams,
+    config: GuardConfig,
     concurrent_runs: concurrent_runs::ConcurrentRuns,
     uid: u32,
 
@@ -88,6 +83,14 @@ pub struct Guard {
     ipc: ipc::Objects,
 }
 
+impl std::ops::Deref for Guard {
+    type Target = GuardConfig;
+
+    fn deref(&self) -> &GuardConfig {
+        &self.config
+    }
+}
+
 impl Guard {
     /// A guard for the calls of `rows`. It lives as long as the process. `listener` need not be one until [`Self::start`].
     pub fn new(
@@ -102,24 +105,11 @@ impl Guard {
                 handlers[row.number as usize] = Some(handler);
             }
         }
-        let GuardConfig {
-            policy,
-            walls,
-            run_dir,
-            search_path,
-            launch_terminal,
-            streams,
-        } = config;
+        let policy = &config.policy;
         let guard = Box::leak(Box::new(Self {
-            programs: exec::Programs::find(&policy, &search_path),
+            programs: exec::Programs::find(policy, &config.search_path),
             concurrent_runs: concurrent_runs::ConcurrentRuns::join(policy.workspaces()),
-            listable: policy.listable_folders().map(PathBuf::from).collect(),
-            search_path,
-            policy,
-            walls,
-            run_dir,
-            launch_terminal,
-            streams,
+            config,
             uid: rustix::process::geteuid().as_raw(),
             listener: Listener::new(listener),
             handlers,
@@ -130,7 +120,6 @@ impl Guard {
             workers: workers::Workers::new(),
             waiting: waiting::Waiting::default(),
             files: files::Files::default(),
-
             network: net::Network::default(),
             ipc: ipc::Objects::default(),
         }));

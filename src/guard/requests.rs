@@ -1,10 +1,12 @@
 //! The guard's end of the channel to the supervisor.
 
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+
+use rustix::io::Errno;
+
 use crate::protocol::channel::Channel;
 use crate::protocol::messages::{Message, Notice, Request};
 use crate::sys::Result;
-use rustix::io::Errno;
-use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 
 /// The guard's end of the channel, shared by its threads.
 pub struct Supervisor(Channel);

@@ -4,7 +4,8 @@
 //! Even a single busy caller wants two. Handing over a file makes a thread wait for the caller, and
 //! the caller's next call should not wait for that thread in turn.
 
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Once, OnceLock};
 use std::thread::Thread;
 use std::time::Duration;

@@ -64,6 +64,8 @@ impl Start<'_> {
             return Err(Failure::Other("the guard died while starting".to_owned()));
         }
         let filter = &self.prepared.filter;
+        listener::install_filter(&self.prepared.denials)
+            .context("cannot install the seccomp filter")?;
         if self.plan.walls.guard {
             self.layer
                 .map(CommandLayer::enter)

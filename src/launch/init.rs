@@ -29,7 +29,6 @@ use crate::sys::process;
 
 /// The guard rarely has more than this many open.
 const USUAL_DESCRIPTORS: i32 = 256;
-const KILLED: u8 = 128 + libc::SIGKILL as u8;
 
 pub struct Init<'a> {
     pub plan: &'a Plan,
@@ -67,12 +66,12 @@ impl Init<'_> {
         // The supervisor could be killed after the guard has gone. It still needs the temp folder.
         (self.leftovers).remove_quietly(|kind| matches!(kind, Kind::Reserved | Kind::Entry(_)));
         crate::base::relay::delivery::drain();
-        let was_killed = matches!(event, Event::Exited(KILLED));
-        if self.control.send(&event, None).is_err() || was_killed {
+        let _ = self.control.send(&event, None);
+        if matches!(event, Event::Exited(_)) {
             // A pipeline must not wait for the guard. Since the command started, stdin is /dev/null.
             let _ = stdio::dup2_stderr(stdio::stdin());
+            // The supervisor can be killed at any moment before it has cleaned up.
             while self.control.receive::<Relay>().is_ok() {}
-            // The supervisor may have been killed, and then has not done it.
             self.leftovers.remove_quietly(|_| true);
         }
         0
@@ -108,7 +107,7 @@ impl Init<'_> {
         let layer = plan
             .landlock
             .filter(|_| plan.walls.guard)
-            .map(|features| landlock::command_layer(features, plan.policy.listable_folders()));
+            .map(|features| landlock::command_layer(features, plan.policy.listable_folder()));
         let layer = layer
             .transpose()
             .context("cannot prepare the command's Landlock layer")?;
@@ -181,6 +180,11 @@ impl Init<'_> {
         Ok(GuardConfig {
             policy: self.plan.policy.shared.clone(),
             walls: self.plan.walls,
+            listable: self
+                .plan
+                .landlock
+                .and(self.plan.policy.listable_folder())
+                .map(Into::into),
             run_dir: self.plan.run_dir.clone(),
             search_path: self.plan.search_path.clone(),
             launch_terminal: match self.job.has_terminal() {

@@ -63,10 +63,7 @@ impl CommandLayer {
     }
 }
 
-pub fn command_layer<'a>(
-    features: Landlock,
-    listable: impl Iterator<Item = &'a Path>,
-) -> Result<CommandLayer> {
+pub fn command_layer(features: Landlock, listable: Option<&Path>) -> Result<CommandLayer> {
     let mut ruleset = strict_ruleset().handle_access(file_rights(features))?;
     if features.tcp {
         ruleset = ruleset.handle_access(AccessNet::BindTcp | AccessNet::ConnectTcp)?;
@@ -80,7 +77,7 @@ pub fn command_layer<'a>(
         Path::new("/"),
         AccessFs::Execute | AccessFs::ReadFile,
     )?;
-    for folder in listable {
+    if let Some(folder) = listable {
         grant_path(&mut layer, folder, AccessFs::ReadDir.into())?;
     }
     Ok(CommandLayer(layer))

@@ -1,15 +1,16 @@
 //! What the guard and the command need of a plan, made before they are forked.
 
+use std::ffi::{CString, OsString};
+use std::io::Write;
+use std::os::fd::{AsRawFd, OwnedFd};
+use std::os::unix::ffi::OsStringExt;
+
+use anyhow::{Context, Result};
+
 use crate::base::environment::Environment;
 use crate::guard::calls::{self, Row};
 use crate::guard::filter;
 use crate::plan::Plan;
-use anyhow::{Context, Result};
-use std::ffi::CString;
-use std::ffi::OsString;
-use std::io::Write;
-use std::os::fd::{AsRawFd, OwnedFd};
-use std::os::unix::ffi::OsStringExt;
 
 /// What the guard and the command need of a plan. It is made before they are forked, since after
 /// that each page that they write to is copied first.
@@ -17,6 +18,7 @@ pub struct Prepared {
     pub program: CString,
     pub arguments: Vec<CString>,
     pub rows: Vec<Row>,
+    pub denials: Vec<libc::sock_filter>,
     pub filter: Vec<libc::sock_filter>,
     /// The command's, as execve(2) takes it.
     pub environment: Vec<CString>,
@@ -39,7 +41,12 @@ impl Prepared {
             .filter(|_| !name.as_encoded_bytes().contains(&b'/'))
             .map_or_else(|| name.clone(), Into::into);
         let rows = calls::table(&plan.walls);
-        let mut variables = plan.variables.clone();
+        let mut variables = plan.policy.variables.clone();
+        variables.extend(
+            plan.forced
+                .iter()
+                .map(|(name, value)| (name.into(), value.into())),
+        );
         let mut key_pipe = None;
         if let Some(piped) = plan.policy.piped_variable() {
             let pipe = pipe_with(piped.value).context("cannot make a pipe for the API key")?;
@@ -61,6 +68,7 @@ impl Prepared {
                 .cloned()
                 .map(c_string)
                 .collect::<Result<_>>()?,
+            denials: filter::compile_denials(&rows)?,
             filter: filter::compile(&rows),
             rows,
             key_pipe,

@@ -4,7 +4,6 @@
 pub mod host;
 pub mod walls;
 
-use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -28,7 +27,8 @@ pub struct Plan {
     pub run_dir: PathBuf,
     pub search_path: Vec<PathBuf>,
     pub command: Vec<OsString>,
-    pub variables: BTreeMap<OsString, OsString>,
+    /// The variables that permbox sets, whatever the environment has.
+    pub forced: Vec<(String, String)>,
     /// To be written below `run_dir`.
     pub files: Vec<(PathBuf, Vec<u8>)>,
     /// What `--best-effort` has given up. Said even with `--quiet`.
@@ -91,13 +91,6 @@ impl Plan {
             files.extend(prepared.files);
             notes.extend(prepared.notes);
         }
-        let mut variables = policy.variables.clone();
-        variables.extend(
-            forced
-                .into_iter()
-                .map(|(name, value)| (name.into(), value.into())),
-        );
-
         Ok(Self {
             policy,
             walls,
@@ -105,7 +98,7 @@ impl Plan {
             run_dir: run_dir.to_owned(),
             search_path: environment.search_path().collect(),
             command,
-            variables,
+            forced,
             files,
             warnings,
             notes,
@@ -136,9 +129,8 @@ impl Plan {
                 .push("not held: the host allow-list".to_owned());
         }
         // Only the guard can connect a socket to the gate.
-        addresses::variables()
-            .iter()
-            .for_each(|(name, _)| drop(self.variables.remove(&OsString::from(name))));
+        let proxy = addresses::variables();
+        self.forced.retain(|variable| !proxy.contains(variable));
         Ok(())
     }
 

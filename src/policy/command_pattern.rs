@@ -3,12 +3,11 @@
 use std::cell::OnceCell;
 use std::ffi::{OsStr, OsString};
 
-use memchr::memmem;
-
 use serde::{Deserialize, Serialize};
 
 use super::rule::Unusable;
 use crate::base::path::base_name;
+use crate::base::text::matches_pieces;
 
 /// How much of a rule can be seen when a program is started.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -246,27 +245,6 @@ fn command_lines(name: &str, arguments: &[OsString]) -> Vec<String> {
     skips.dedup();
     let line = |skipped: usize| [&[name.into()], &arguments[skipped..]].concat().join(" ");
     skips.into_iter().map(line).collect()
-}
-
-/// Whether `text` is `pieces` in order with anything between them.
-pub fn matches_pieces<'a>(
-    mut pieces: impl DoubleEndedIterator<Item = &'a str>,
-    text: &str,
-) -> bool {
-    let Some(rest) = text.strip_prefix(pieces.next().unwrap_or_default()) else {
-        return false;
-    };
-    let Some(last) = pieces.next_back() else {
-        return rest.is_empty();
-    };
-    let after = |rest: &str, piece: &str| {
-        memmem::find(rest.as_bytes(), piece.as_bytes()).map(|start| start + piece.len())
-    };
-    rest.strip_suffix(last)
-        .and_then(|middle| {
-            pieces.try_fold(middle, |rest, piece| Some(&rest[after(rest, piece)?..]))
-        })
-        .is_some()
 }
 
 fn first_word(pieces: &[String]) -> &str {

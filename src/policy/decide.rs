@@ -90,7 +90,8 @@ impl PathAccess {
             return allow_if(true);
         };
         match (kind, operation) {
-            (Sealed, _) | (_, Rebind | Truncate | SetAccess) => Verdict::Deny,
+            (ServerSettings, Write | Create { .. }) => Verdict::Check(kind),
+            (Sealed | ServerSettings, _) | (_, Rebind | Truncate | SetAccess) => Verdict::Deny,
             (_, List | Read | MakeDir | SetMetadata) => allow_if(true),
             (_, Remove) if self.is_dir => allow_if(true),
             // Claude Code ignores settings that it cannot read, and git runs a hook once it may.
@@ -98,7 +99,7 @@ impl PathAccess {
             // `git init` flips its config's execute bit, to learn whether modes are kept.
             (GitConfig, SetMode { new, .. }) => allow_if(new & 0o400 != 0),
             (_, SetMode { old, new }) => allow_if(new & 0o500 == old & 0o500),
-            (Parent, _) | (ServerSettings, Replace | Remove) => Verdict::Deny,
+            (Parent, _) => Verdict::Deny,
             (_, Write | Create { .. } | Replace | Remove) => Verdict::Check(kind),
         }
     }

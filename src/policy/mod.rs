@@ -10,7 +10,7 @@ pub mod matcher;
 pub mod path_pattern;
 pub mod rule;
 pub mod ruling;
-mod templates;
+pub mod templates;
 pub mod trie;
 
 use std::path::{Path, PathBuf};
@@ -77,10 +77,13 @@ impl Policy {
         self.with_later().flat_map(|policy| &policy.rulings)
     }
 
-    /// The workspace folders in which every folder may be listed, so that Landlock alone can allow it.
-    pub fn listable_folders(&self) -> impl Iterator<Item = &Path> {
-        self.workspaces()
-            .filter(|folder| self.matcher.walk(folder, true).is_open_throughout())
+    /// The workspace, if every folder in it may be listed, so that Landlock alone can allow that.
+    pub fn listable_folder(&self) -> Option<&Path> {
+        let is_open = self
+            .matcher
+            .walk(&self.workspace, true)
+            .is_open_throughout();
+        is_open.then_some(&self.workspace)
     }
 
     /// Whether the sandbox could have put something at this path, in this run or an earlier one.

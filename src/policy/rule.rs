@@ -6,7 +6,9 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 /// Where settings come from, highest precedence first.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[derive(
+    Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize,
+)]
 #[serde(rename_all = "kebab-case")]
 pub enum Scope {
     Managed,
@@ -15,6 +17,7 @@ pub enum Scope {
     /// `--disallowedTools`, `--allowedTools` and `--add-dir`
     CommandLine,
     Local,
+    #[default]
     Project,
     User,
 }

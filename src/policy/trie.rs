@@ -9,9 +9,8 @@ use std::ops::Range;
 use std::path::Path;
 
 use rustc_hash::{FxHashMap, FxHasher};
-use smallvec::SmallVec;
-
 use serde::{Deserialize, Serialize};
+use smallvec::SmallVec;
 
 use super::path_pattern::{Glob, Segment, fold};
 use crate::base::path::names;

@@ -1,8 +1,8 @@
 //! The made-up addresses at which the sandbox finds the proxy, the nameserver and allowed hosts.
 
+use std::net::{IpAddr, Ipv4Addr, SocketAddr, SocketAddrV4};
+
 use crate::policy::hosts::host::canonical_address;
-use std::net::SocketAddr;
-use std::net::{IpAddr, Ipv4Addr, SocketAddrV4};
 
 /// The proxy variables for the command. Loopback bypasses the proxy, to reach servers inside.
 pub fn variables() -> Vec<(String, String)> {

@@ -1,9 +1,10 @@
 //! The messages about the command's start, signals, stops and end.
 
+use std::io;
+
 use anyhow::anyhow;
 use rustix::io::Errno;
 use serde::{Deserialize, Serialize};
-use std::io;
 
 /// From the supervisor to the guard: a signal for the command.
 #[derive(Serialize, Deserialize)]

@@ -1,11 +1,13 @@
 //! What the guard tells the supervisor, and what it asks for.
 
+use std::net::SocketAddr;
+
+use serde::{Deserialize, Serialize};
+
 use super::change::Change;
 use crate::base::denial::Denial;
 use crate::base::file_stat::FileId;
 use crate::base::path::CanonicalPath;
-use serde::{Deserialize, Serialize};
-use std::net::SocketAddr;
 
 #[derive(Serialize, Deserialize)]
 pub enum Message {

@@ -9,6 +9,7 @@ use anyhow::{Result, ensure};
 
 use super::builder::{Builder, GrantRequest};
 use super::protect::{DRAFT, PARENT};
+use crate::base::files;
 use crate::base::path::is_within;
 use crate::base::resolve::{Found, links_in};
 use crate::claude::managed::SERVER_CACHE;
@@ -253,11 +254,7 @@ impl Builder<'_> {
         for link in links {
             self.grant_read(&link, Purpose::Dotfile);
         }
-        for source in settings
-            .sources
-            .iter()
-            .filter(|source| source.name.starts_with('/'))
-        {
+        for source in settings.sources.iter().filter(|source| source.is_file()) {
             self.grant_read(Path::new(&*source.name), Purpose::Claude);
         }
         if let Some(profiles) = self.expand("$XDG_CONFIG_HOME/anthropic") {
@@ -287,13 +284,7 @@ impl Builder<'_> {
 
 /// The loopback ports of the editors that have announced themselves to Claude Code.
 pub fn editor_ports(settings: &Settings) -> Vec<u16> {
-    let entries = settings
-        .config_dir
-        .join("ide")
-        .read_dir()
-        .into_iter()
-        .flatten()
-        .flatten();
+    let entries = files::entries(&settings.config_dir.join("ide"));
     let port = |name: std::ffi::OsString| name.to_str()?.strip_suffix(".lock")?.parse().ok();
     entries
         .filter_map(|entry| port(entry.file_name()))

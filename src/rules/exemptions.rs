@@ -1,6 +1,7 @@
 //! Deny rules that people use as an ignore list. Enforced on every process they would break builds
 //! and guard no secret, so they stay with Claude Code. `strict` and `--enforce` turn all of this off.
 
+use crate::base::text::listed;
 use crate::claude::rule::split_rule;
 use crate::policy::command_pattern::{BashKind, BashPattern};
 use crate::policy::path_pattern::{Anchor, PathPattern, Segment};
@@ -62,10 +63,6 @@ const PLUMBING: &str = "sh bash dash zsh ksh fish env xargs python node perl rub
 
 /// Exempt as a whole, but a rule on one of its subcommands or options is enforced.
 const DRIVERS: &str = "git";
-
-fn listed(list: &str, name: &str) -> bool {
-    list.split(' ').any(|known| known == name)
-}
 
 fn matches_any(segment: &Segment, samples: &str) -> bool {
     match segment {

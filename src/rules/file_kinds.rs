@@ -2,8 +2,9 @@
 
 use std::path::Path;
 
-use super::named_files::{listed, read_text};
+use super::named_files::read_text;
 use super::variables::holds_credential;
+use crate::base::text::listed;
 
 /// Below the home directory. Nothing in these is granted unless the user asks for it.
 const KEY_PLACES: &str = ".ssh .gnupg .aws .azure .kube .docker .password-store .pki .mozilla .netrc \

@@ -12,7 +12,7 @@ use rustc_hash::FxHashSet;
 
 use super::builder::Builder;
 use super::trust::Trust;
-use crate::base::files::read_bounded;
+use crate::base::files::{self, read_bounded};
 use crate::base::resolve::{Found, Resolved};
 use crate::git::config::{self, Entry};
 use crate::git::repository::Repository;
@@ -191,7 +191,7 @@ impl Builder<'_> {
         let is_added = |grant: &&Grant| grant.writable && grant.source.is_some();
         let added = self.grants.iter().filter(is_added);
         let mut folders: Vec<_> = added.map(|grant| grant.path.clone()).collect();
-        let entries = self.workspace.read_dir().into_iter().flatten().flatten();
+        let entries = files::entries(self.workspace);
         let real = entries.filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir()));
         let paths = real.map(|entry| entry.path());
         folders.extend(paths.filter(|folder| folder.join(".git").exists()));

@@ -8,7 +8,7 @@ use serde_json::Value;
 
 use super::trust::Trust;
 use crate::base::environment::Environment;
-use crate::state::config::{Config, PROJECT_CONFIG, expand};
+use crate::state::config::{Config, PROJECT_CONFIG, expand, only_tightens};
 
 const USER_CONFIG: &str = "config.json";
 const MAX_PROFILES: usize = 64;
@@ -248,17 +248,6 @@ fn file_layer(config: Config, file: &Path, workspace: &Path) -> Layer {
         author: Author::File,
         name: file.to_string_lossy().into(),
         start: workspace.to_owned(),
-    }
-}
-
-/// Whatever is not known to tighten needs trust, so a key that is added later is safe by default.
-pub fn only_tightens(key: &str, value: &Value) -> bool {
-    match key {
-        "$schema" | "version" | "description" | "deny" | "enforce" => true,
-        "noExemptions" | "privateCaches" | "readOnly" | "failOnDenial" => true,
-        "net" if value == "none" => true,
-        "profile" => value == "default" || value == "strict" || value == "readonly",
-        _ => matches!(value, Value::Null | Value::Bool(false)),
     }
 }
 

@@ -13,7 +13,7 @@ mod named_files;
 mod network;
 pub mod placement;
 mod protect;
-pub mod removed_rules;
+mod removed_rules;
 mod shadowing;
 #[cfg(test)]
 mod tests;
@@ -35,7 +35,7 @@ use self::deny::Judge;
 use self::layers::Layers;
 use self::loaded::{LoadedPolicy, RunOptions};
 use self::network::Network;
-use self::trust::{Request, Trust, TrustRecord};
+use self::trust::{Request, Trust};
 use self::variables::{Variables, agent_prefixes};
 use self::workspace::find_workspace;
 use crate::base::environment::Environment;
@@ -50,6 +50,7 @@ use crate::policy::Policy;
 use crate::policy::access::Reach;
 use crate::policy::ruling::{List, Ruling};
 use crate::state::config::Config;
+use crate::state::trust::TrustRecord;
 
 /// The policy for `command`. `run_dir` is the run's own temp folder, if there is to be a run.
 pub fn load(

@@ -278,11 +278,7 @@ impl Builder<'_> {
         self.protect_claude_folder(&folder);
         self.pin_path(&settings.state_file, Protected::ClaudeState);
         self.pin_path(&settings.user_file(), Settings);
-        for source in settings
-            .sources
-            .iter()
-            .filter(|source| source.name.starts_with('/'))
-        {
+        for source in settings.sources.iter().filter(|source| source.is_file()) {
             let kind = match source.scope {
                 rule::Scope::Managed => Sealed,
                 _ => Settings,

@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 use super::builder::Builder;
 use super::named_files::{Context, Named, Scanner, Usage, is_installed, read_text};
 use super::protect::{NAME, PARENT};
+use crate::base::files;
 use crate::base::path::is_within;
 use crate::base::resolve::Found;
 use crate::policy::access::Protected;
@@ -103,12 +104,7 @@ impl Builder<'_> {
         folders.extend(HOOK_FOLDERS.map(|name| workspace.join(name)));
         let mut files = Vec::new();
         for folder in BTreeSet::from_iter(folders) {
-            let entries = folder
-                .read_dir()
-                .into_iter()
-                .flatten()
-                .flatten()
-                .take(MAX_HOOKS);
+            let entries = files::entries(&folder).take(MAX_HOOKS);
             // No hook has a dot in its name, and every sample has one.
             let mut hooks = entries
                 .filter(|entry| !entry.file_name().as_encoded_bytes().contains(&b'.'))
@@ -157,7 +153,7 @@ impl Builder<'_> {
         let mut writable: Vec<(PathBuf, BTreeSet<_>)> = Vec::new();
         let mut seen = BTreeSet::new();
         let names_in = |folder: &Path| {
-            let entries = folder.read_dir().into_iter().flatten().flatten();
+            let entries = files::entries(folder);
             entries.map(|entry| entry.file_name())
         };
         for folder in self.environment.search_path() {

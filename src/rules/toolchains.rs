@@ -70,9 +70,12 @@ const fn cache(tool: &'static str, variable: &'static str, default: &'static str
     }
 }
 
-const CACHES: [Cache; 16] = [
+const CACHES: [Cache; 18] = [
     cache("npm", "npm_config_cache", "~/.npm"),
     cache("", "npm_config_devdir", "$XDG_CACHE_HOME/node-gyp"),
+    cache("pnpm", "pnpm_config_store_dir", "$PNPM_HOME/store"),
+    cache("pnpm", "pnpm_config_cache_dir", "$XDG_CACHE_HOME/pnpm"),
+    // The names that pnpm read up to version 10.
     cache("pnpm", "npm_config_store_dir", "$PNPM_HOME/store"),
     cache("pnpm", "npm_config_cache_dir", "$XDG_CACHE_HOME/pnpm"),
     cache("yarn", "YARN_CACHE_FOLDER", "$XDG_CACHE_HOME/yarn"),
@@ -202,7 +205,7 @@ impl Builder<'_> {
                 request.create =
                     request.target.found == Found::Missing && part.ends_with('/') && is_used(self);
                 // Told nothing, pnpm finds its own folder closed and starts a store in the project.
-                if cache.variable == "npm_config_store_dir"
+                if cache.variable.ends_with("npm_config_store_dir")
                     && (request.create || request.target.found == Found::Folder)
                 {
                     self.variables

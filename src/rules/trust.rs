@@ -1,121 +1,19 @@
 //! What a project's own files may allow: only what the user has seen and pinned with `permbox trust`.
 
 use std::cell::{OnceCell, RefCell};
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
-use anyhow::{Context, Result, anyhow, ensure};
-use serde::{Deserialize, Serialize};
+use anyhow::Result;
+use serde::Serialize;
 
-use super::removed_rules::{REMOVING, RemovedDenyRules};
 use crate::base::environment::Environment;
-use crate::base::{files, json};
-use crate::state;
-
-const VERSION: u32 = 1;
-
-/// One thing that a project's file asks to allow.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Widening {
-    pub file: String,
-    pub key: String,
-    pub value: String,
-}
+use crate::state::trust::{TrustRecord, Widening};
 
 #[derive(Clone, Debug, Serialize)]
 pub struct Request {
     #[serde(flatten)]
     pub widening: Widening,
     pub trusted: bool,
-}
-
-#[derive(Deserialize)]
-struct Versioned {
-    version: u32,
-}
-
-#[derive(Serialize, Deserialize)]
-struct Record {
-    version: u32,
-    workspace: String,
-    trusted: Vec<Widening>,
-}
-
-/// One project's pins on disk.
-pub struct TrustRecord<'a> {
-    environment: &'a Environment,
-    workspace: &'a Path,
-}
-
-impl<'a> TrustRecord<'a> {
-    pub fn of(environment: &'a Environment, workspace: &'a Path) -> Self {
-        Self {
-            environment,
-            workspace,
-        }
-    }
-
-    fn path(&self) -> PathBuf {
-        state::project_dir(self.environment, self.workspace).join("trust.json")
-    }
-
-    fn read(&self) -> Result<Vec<Widening>> {
-        let path = self.path();
-        if path.symlink_metadata().is_err() {
-            return Ok(Vec::new());
-        }
-        json::read(&path)
-            .map_err(|flaw| anyhow!(flaw.cause))
-            .and_then(|text| parse(&text.unwrap_or_default()))
-            .with_context(|| {
-                format!(
-                    "cannot read the trust record {}; `permbox trust --revoke` removes it",
-                    path.display()
-                )
-            })
-    }
-
-    /// Pins exactly these. A removal is accepted this once, so that the next one is noticed.
-    pub fn save(&self, mut trusted: Vec<Widening>) -> Result<()> {
-        for removal in trusted.extract_if(.., |widening| widening.key == REMOVING) {
-            RemovedDenyRules::of(self.environment)
-                .forget(&removal.file)
-                .with_context(|| format!("cannot drop the rules kept for {}", removal.file))?;
-        }
-        let path = self.path();
-        let record = Record {
-            version: VERSION,
-            workspace: self.workspace.to_string_lossy().into_owned(),
-            trusted,
-        };
-        let text = serde_json::to_string_pretty(&record)? + "\n";
-        files::create_private_dir(&state::project_dir(self.environment, self.workspace))
-            .and_then(|()| files::save(&path, text.as_bytes(), 0o600))
-            .with_context(|| format!("cannot save the trust record {}", path.display()))
-    }
-
-    /// Returns whether there was one.
-    pub fn remove(&self) -> Result<bool> {
-        let path = self.path();
-        match std::fs::remove_file(&path) {
-            Err(error) if error.kind() == std::io::ErrorKind::NotFound => Ok(false),
-            removed => removed
-                .map(|()| true)
-                .with_context(|| format!("cannot remove the trust record {}", path.display())),
-        }
-    }
-}
-
-fn parse(text: &str) -> Result<Vec<Widening>> {
-    let text = text.trim_start_matches('\u{feff}');
-    if text.trim().is_empty() {
-        return Ok(Vec::new());
-    }
-    let Versioned { version } = serde_json::from_str(text)?;
-    ensure!(
-        version <= VERSION,
-        "it has version {version}, from a newer permbox; this one reads version {VERSION}"
-    );
-    Ok(serde_json::from_str::<Record>(text)?.trusted)
 }
 
 /// Answers a project's requests while a policy is built, and remembers them.

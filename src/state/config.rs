@@ -3,14 +3,14 @@
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Result, anyhow, ensure};
+use anyhow::{Context, Result, anyhow};
 use serde::{Deserialize, Serialize};
+use serde_json::Value;
 
 use crate::base::environment::Environment;
 use crate::base::json::{self, Flaw, Position};
 use crate::policy::hosts::Net;
 
-const VERSION: u32 = 1;
 const WIDEN: &str = "Allow more";
 const TIGHTEN: &str = "Allow less";
 const RUN: &str = "The run";
@@ -126,11 +126,8 @@ impl Config {
         let version = root
             .get("version")
             .and_then(|node| node.text().parse().ok());
-        let version: u64 = version.unwrap_or_default();
-        ensure!(
-            version <= VERSION.into(),
-            "{name} has version {version}, from a newer permbox; this one reads version {VERSION}"
-        );
+        super::check_version(version.unwrap_or_default())
+            .with_context(|| format!("cannot read {name}"))?;
         serde_json::from_str(text.trim_start_matches('\u{feff}')).map_err(|error| {
             let position = Position {
                 line: error.line() as u32,
@@ -229,3 +226,14 @@ fn variable(name: &str, environment: &Environment) -> Option<PathBuf> {
 }
 
 pub const PROJECT_CONFIG: &str = ".permbox.json";
+
+/// Whatever is not known to tighten needs trust, so a key that is added later is safe by default.
+pub fn only_tightens(key: &str, value: &Value) -> bool {
+    match key {
+        "$schema" | "version" | "description" | "deny" | "enforce" => true,
+        "noExemptions" | "privateCaches" | "readOnly" | "failOnDenial" => true,
+        "net" if value == "none" => true,
+        "profile" => value == "default" || value == "strict" || value == "readonly",
+        _ => matches!(value, Value::Null | Value::Bool(false)),
+    }
+}

@@ -1,20 +1,19 @@
 //! git unlinks a file before it writes the new version. The old one waits here, on disk, so that it
 //! can be put back if that write fails or the run ends first.
 
-use crate::base::file_stat::FileStat;
-use crate::base::files::{create_private_dir, digest};
-use crate::base::path::{open_parent, path_of};
-use crate::sys::{Result, from_io};
-use std::fs::Permissions;
-use std::fs::{self, File};
-use std::io::{self, ErrorKind};
-use std::io::{Read, Write};
+use std::fs::{self, File, Permissions};
+use std::io::{self, ErrorKind, Read, Write};
 use std::os::fd::OwnedFd;
 use std::os::unix::fs::{OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
 use rustix::fs::{CWD, Mode, RenameFlags, mkdirat, renameat_with};
 use rustix::io::Errno;
+
+use crate::base::file_stat::FileStat;
+use crate::base::files::{self, create_private_dir, digest};
+use crate::base::path::{open_parent, path_of};
+use crate::sys::{Result, from_io};
 
 /// A run's folder. Each file in it has a symlink beside it, `NAME.path`, to where it belongs.
 pub struct Removed {
@@ -37,7 +36,7 @@ impl Removed {
         let Some(_listing) = File::open(parent).ok().filter(|at| at.lock().is_ok()) else {
             return Vec::new();
         };
-        let entries = parent.read_dir().into_iter().flatten().flatten();
+        let entries = files::entries(parent);
         entries
             .filter_map(|at| Self::lock(at.path()).ok())
             .collect()
@@ -107,7 +106,7 @@ impl Removed {
     }
 
     pub fn paths(&self) -> Vec<PathBuf> {
-        let entries = self.folder.read_dir().into_iter().flatten().flatten();
+        let entries = files::entries(&self.folder);
         let links = entries.map(|entry| entry.path());
         let links = links.filter(|link| link.extension().is_some_and(|end| end == "path"));
         links.filter_map(|link| link.read_link().ok()).collect()

@@ -106,12 +106,7 @@ impl TempOwnership {
         if !self.has_claimed {
             return;
         }
-        for claim in fs::read_dir(&self.ledger)
-            .into_iter()
-            .flatten()
-            .flatten()
-            .map(|claim| claim.path())
-        {
+        for claim in files::entries(&self.ledger).map(|claim| claim.path()) {
             let current = fs::read_link(&claim).ok().and_then(|path| is_at(&path));
             if current.is_none_or(|entry| self.claim_path(entry) != claim) {
                 let _ = fs::remove_file(claim);

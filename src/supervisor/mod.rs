@@ -7,19 +7,21 @@ pub mod job;
 pub mod protected_files;
 mod server_settings;
 
-use self::broker::Broker;
-use self::denials::DenialLog;
-use self::job::Job;
-use crate::protocol::channel::Channel;
-use crate::protocol::control::{Event, Failure, Relay};
+use std::os::fd::AsFd;
+use std::time::{Duration, Instant};
+
 use anyhow::{Result, anyhow, bail};
 use nix::sys::signal::Signal;
 use nix::sys::wait::waitpid;
 use nix::unistd::Pid;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::Errno;
-use std::os::fd::AsFd;
-use std::time::{Duration, Instant};
+
+use self::broker::Broker;
+use self::denials::DenialLog;
+use self::job::Job;
+use crate::protocol::channel::Channel;
+use crate::protocol::control::{Event, Failure, Relay};
 
 /// A run this short is spared the watching of its settings, which the kernel is slow to end.
 pub const SHORT_RUN: Duration = Duration::from_millis(250);
@@ -64,6 +66,7 @@ pub fn serve(
         if has_request && broker.serve(&sandbox.requests) == Err(Errno::PIPE) {
             watched.pop();
         }
+        broker.check_rules_hold()?;
         if signalled {
             // If the guard is gone, the next event says so.
             for signal in job.signals_to_forward() {

@@ -3,72 +3,111 @@
 //! The client writes them to its cache. That write is never stored: the cache can hold hooks, and
 //! any program inside could have made it up. It is believed only where it denies something.
 
-use std::fs::File;
 use std::os::fd::OwnedFd;
-use std::os::unix::fs::FileExt;
 use std::sync::Arc;
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
+use serde_json::{Value, json};
 
 use crate::base::environment::Environment;
 use crate::base::files::memory_file;
 use crate::base::json;
+use crate::base::json::Node;
+use crate::base::text::say;
 use crate::claude::managed::Managed;
 use crate::gate::Gate;
-use crate::policy::ruling::Ruling;
 use crate::rules::load_with_managed;
 use crate::rules::loaded::LoadedPolicy;
+use crate::state::removed_files;
+use crate::state::removed_rules::restrictions;
+use crate::sys;
 
-const MAX_BYTES: usize = 4 << 20;
+/// What restricts besides the lists of deny rules. The allowed hosts can only keep a host that is open.
+const OTHER_KEYS: [&[&str]; 3] = [
+    &["policyHelpers"],
+    &["sandbox", "network", "allowManagedDomainsOnly"],
+    &["sandbox", "network", "allowedDomains"],
+];
 /// Each one makes every file call a little slower.
 const MAX_UPDATES: usize = 16;
 
 pub struct ServerSettings {
-    pub environment: Environment,
-    pub running: Arc<LoadedPolicy>,
-    pub gate: Gate,
+    environment: Environment,
+    running: Arc<LoadedPolicy>,
+    gate: Gate,
+    /// The restrictions of each document that is held.
+    held: Vec<Value>,
+    has_new_hooks: bool,
 }
 
 impl ServerSettings {
-    /// Tightens the supervisor's policy and the gate. Returns the policy for the guard, if `cache` adds a rule.
-    pub fn hold(&self, cache: OwnedFd) -> Result<Option<OwnedFd>> {
-        let (cache, running) = (File::from(cache), &self.running);
-        let size = cache.metadata()?.len() as usize;
-        ensure!(
-            size <= MAX_BYTES,
-            "they are larger than {} MiB",
-            MAX_BYTES >> 20
-        );
-        let mut document = vec![0; size];
-        cache.read_exact_at(&mut document, 0)?;
-        let document = String::from_utf8_lossy_owned(document);
-        // The client obeys no rule from a document that is empty or cannot be parsed.
-        if !matches!(json::parse(&document), Ok(Some(root)) if !root.members().is_empty()) {
+    pub fn new(environment: &Environment, running: Arc<LoadedPolicy>, gate: Gate) -> Self {
+        Self {
+            environment: environment.clone(),
+            running,
+            gate,
+            held: Vec::new(),
+            has_new_hooks: false,
+        }
+    }
+
+    /// Tightens the supervisor's policy and the gate. Returns the policy for the guard, if `cache` adds to it.
+    pub fn hold(&mut self, cache: sys::Result<OwnedFd>) -> Result<Option<OwnedFd>> {
+        let content = removed_files::read(cache?)
+            .context("they cannot be read")?
+            .bytes;
+        let text = String::from_utf8_lossy(&content);
+        // The client obeys no rule from a document that cannot be parsed.
+        let Ok(Some(root)) = json::parse(&text) else {
+            return Ok(None);
+        };
+        let running = &self.running;
+        let cached = running
+            .settings
+            .sources
+            .iter()
+            .find(|source| source.is_server_managed());
+        let [cached, hooks] = [
+            cached.and_then(|source| source.value(&["hooks"])),
+            root.get("hooks"),
+        ]
+        .map(|hooks| hooks.map(Node::text));
+        self.has_new_hooks |= hooks.is_some() && hooks != cached;
+
+        // Nothing else is loaded: to follow a hook, the supervisor would read the files that it names.
+        let mut document = restrictions(&content);
+        for keys in OTHER_KEYS {
+            if let Some(Ok(value)) = root.at(keys).map(|node| serde_json::from_str(node.text())) {
+                *keys.iter().fold(&mut document, |at, key| &mut at[key]) = value;
+            }
+        }
+        if document == json!({}) || self.held.contains(&document) {
             return Ok(None);
         }
+        ensure!(
+            self.held.len() < MAX_UPDATES,
+            "they have changed {MAX_UPDATES} times"
+        );
+        let text = document.to_string();
+        self.held.push(document);
         let managed = Managed {
-            server_document: Some(&document),
+            server_document: Some(&text),
             ..Managed::default()
         };
         let (flags, run_dir) = (running.flags.clone(), running.run_dir.as_deref());
         let later =
             load_with_managed(&self.environment, flags, &running.command, run_dir, managed)?;
         self.gate.tighten(&later.hosts);
-
-        let key = |ruling: &Ruling| (ruling.list, ruling.rule.clone(), ruling.origin.scope);
-        let known: std::collections::HashSet<_> = running.held_rules().map(key).collect();
-        if later
-            .held_rules()
-            .all(|ruling| known.contains(&key(ruling)))
-        {
-            return Ok(None);
-        }
-        ensure!(
-            running.with_later().count() <= MAX_UPDATES,
-            "they have changed {MAX_UPDATES} times"
-        );
         let encoded = postcard::to_stdvec(&*later.shared)?;
         running.tighten(postcard::from_bytes(&encoded)?);
         Ok(Some(memory_file(&encoded)?))
+    }
+
+    pub fn finish(&self) {
+        if self.has_new_hooks {
+            say(
+                "your organisation's settings have hooks that were not known at launch, so the files that they run were not granted; start Claude Code once without permbox to store them",
+            );
+        }
     }
 }

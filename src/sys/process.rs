@@ -1,15 +1,15 @@
 //! Forking, descriptors and signal dispositions.
 
-use anyhow::Result;
-use rustix::fs::{Mode, OFlags};
-use rustix::{fs, stdio};
 use std::os::fd::{AsRawFd, BorrowedFd};
 
+use anyhow::Result;
 use nix::sched::CloneFlags;
 use nix::sys::signal::{SigHandler, Signal};
 use nix::unistd::Pid;
+use rustix::fs::{Mode, OFlags};
 use rustix::io::Errno;
 use rustix::process::{Resource, getrlimit, setrlimit};
+use rustix::{fs, stdio};
 
 use super::checked;
 

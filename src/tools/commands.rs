@@ -4,10 +4,10 @@ use super::catalogue::{
     CHANGING_WORDS, CHECKERS, FIXING_OPTIONS, MCP_CHANGING, MCP_READING, PROJECT_CODE_WORDS,
     READING, READING_PROGRAMS, RUNNERS, RUNNING_PHRASES, SOMETIMES_BUILT_IN, WITH_SUBCOMMANDS,
 };
-use super::listed;
 use super::secrets::holds_token;
 use crate::base::path::base_name;
 use crate::base::shell::Command;
+use crate::base::text::listed;
 use crate::policy::command_pattern::global_options;
 use crate::tools::simulate::read_only::{after_phrase, is_read_only};
 

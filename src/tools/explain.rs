@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use serde::Serialize;
 use serde_json::Value;
@@ -10,6 +11,7 @@ use super::table::{Cell, Page, Tone, short_path};
 use crate::base::environment::Environment;
 use crate::claude::rule::split_rule;
 use crate::launch::namespaces::try_namespaces;
+use crate::plan::Plan;
 use crate::plan::host::Host;
 use crate::plan::walls::Namespaces;
 use crate::policy::access::TEMP_ROOTS;
@@ -37,6 +39,9 @@ pub struct Explanation<'a> {
     /// What the project's own files ask to allow.
     requests: &'a [Request],
     walls: Vec<Wall>,
+    /// The command as it would be launched, and the variables that permbox would set.
+    command: Vec<String>,
+    variables: BTreeMap<String, String>,
     notes: Vec<String>,
 }
 
@@ -140,15 +145,13 @@ fn spelled(ruling: &Ruling, segments: &[Segment]) -> Vec<PathBuf> {
     spelled
 }
 
-fn walls(policy: &LoadedPolicy) -> Vec<Wall> {
+fn walls(policy: &LoadedPolicy, host: Host) -> Vec<Wall> {
     let wall = |name, outcome: Result<String, String>| Wall {
         name,
         available: outcome.is_ok(),
         detail: outcome.unwrap_or_else(|why| why),
     };
-    let landlock = Host::probe()
-        .landlock
-        .map(|found| format!("ABI {}", found.abi));
+    let landlock = host.landlock.map(|found| format!("ABI {}", found.abi));
     let namespaces = match (!policy.run.no_namespaces).then(try_namespaces) {
         None => Err("switched off".to_owned()),
         Some(Ok(Namespaces::All)) => Ok("user, network, IPC, PID and mount".to_owned()),
@@ -159,7 +162,28 @@ fn walls(policy: &LoadedPolicy) -> Vec<Wall> {
 }
 
 impl<'a> Explanation<'a> {
-    pub fn new(policy: &'a LoadedPolicy) -> Self {
+    pub fn new(environment: &Environment, policy: &'a Arc<LoadedPolicy>) -> Self {
+        let (host, run_dir) = (Host::probe(), Path::new("$TMPDIR"));
+        let plan = Plan::new(
+            environment,
+            policy.clone(),
+            host.clone(),
+            &policy.command,
+            run_dir,
+            None,
+        );
+        let (command, forced, notes) = match plan {
+            Ok(plan) => (
+                plan.command,
+                plan.forced,
+                [plan.warnings, plan.notes].concat(),
+            ),
+            Err(error) => (
+                Vec::new(),
+                Vec::new(),
+                [&policy.notes[..], &[format!("{error:#}")]].concat(),
+            ),
+        };
         let profiles = policy
             .profiles
             .iter()
@@ -184,8 +208,10 @@ impl<'a> Explanation<'a> {
             sockets: policy.sockets.iter().map(|socket| text(socket)).collect(),
             withheld: policy.withheld_variables(),
             requests: &policy.requests,
-            walls: walls(policy),
-            notes: policy.notes.clone(),
+            walls: walls(policy, host),
+            command: command.iter().map(|word| text(word.as_ref())).collect(),
+            variables: forced.into_iter().collect(),
+            notes,
         }
     }
 
@@ -227,6 +253,12 @@ impl<'a> Explanation<'a> {
             page,
             "Walls on this host (`permbox doctor` tries them all)",
             walls,
+        );
+        let set = (self.variables.iter()).map(|(name, value)| [name.into(), Tone::Dim.on(value)]);
+        section(
+            page,
+            &format!("Variables set for `{}`", self.command.join(" ")),
+            set,
         );
         section(
             page,

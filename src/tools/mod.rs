@@ -126,8 +126,3 @@ fn describe_coverage(coverage: &Coverage) -> String {
 fn diff_lines(diff: &str) -> impl Iterator<Item = String> {
     diff.lines().map(|line| line.replace('\t', "    "))
 }
-
-/// Whether `word` is one of the space-separated words of `list`.
-fn listed(list: &str, word: &str) -> bool {
-    list.split(' ').any(|entry| entry == word)
-}

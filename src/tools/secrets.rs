@@ -2,9 +2,10 @@
 
 use std::path::{Path, PathBuf};
 
-use super::listed;
-use crate::base::files::read_bounded;
+use crate::base::files::{self, read_bounded};
+use crate::base::text::listed;
 use crate::claude::rule::host_of;
+use crate::policy::templates::is_template;
 
 pub const TEMPLATES: [&str; 3] = [".env.example", ".env.sample", ".env.template"];
 
@@ -46,13 +47,11 @@ pub fn is_named_like_secret(path: &Path) -> bool {
         .unwrap_or_default()
         .to_string_lossy()
         .to_lowercase();
-    let is_template = name
-        .split('.')
-        .any(|part| listed("example sample template dist defaults", part));
     let has_secret_end = name
         .rsplit_once('.')
         .is_some_and(|(_, end)| listed(SECRET_EXTENSIONS, end));
-    !is_template && (listed(SECRET_NAMES, &name) || name.starts_with(".env.") || has_secret_end)
+    !is_template(name.as_bytes())
+        && (listed(SECRET_NAMES, &name) || name.starts_with(".env.") || has_secret_end)
 }
 
 pub fn is_in_credential_folder(path: &Path) -> bool {
@@ -79,7 +78,7 @@ pub fn find(folder: &Path) -> (Vec<PathBuf>, bool) {
     while seen < MAX_ENTRIES
         && let Some(folder) = queue.pop_front()
     {
-        for entry in folder.read_dir().into_iter().flatten().flatten() {
+        for entry in files::entries(&folder) {
             seen += 1;
             if !entry.file_type().is_ok_and(|kind| kind.is_dir()) {
                 found.extend(Some(entry.path()).filter(|path| is_likely_secret(path)));

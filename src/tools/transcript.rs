@@ -5,12 +5,15 @@ use std::fs::File;
 use std::hash::BuildHasher;
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
-use std::sync::Mutex;
 
 use jiff::civil::Date;
 use memchr::memmem::{Finder, FinderRev};
+use parking_lot::Mutex;
 use rustc_hash::{FxBuildHasher, FxHashMap};
 use serde::{Deserialize, Serialize};
+
+use crate::base::resolve::real_path;
+use crate::claude::transcripts;
 
 const CHUNK_BYTES: usize = 128 << 10;
 const MAX_LINE_BYTES: usize = 8 << 20;
@@ -57,27 +60,13 @@ pub struct Coverage {
 
 /// The `limit` newest transcripts under `config_dir`, those of subagents included.
 pub fn newest(config_dir: &Path, limit: usize) -> Vec<PathBuf> {
-    const DEPTH: usize = 4;
-    let mut found = Vec::new();
-    let mut folders = vec![(config_dir.join("projects"), 1)];
-    while let Some((folder, depth)) = folders.pop() {
-        for entry in folder.read_dir().into_iter().flatten().flatten() {
-            let (path, Ok(metadata)) = (entry.path(), entry.metadata()) else {
-                continue;
-            };
-            if metadata.is_dir() && depth < DEPTH {
-                folders.push((path, depth + 1));
-            } else if metadata.is_file() && path.extension().is_some_and(|end| end == "jsonl") {
-                found.push((metadata.modified().ok(), path));
-            }
-        }
-    }
-    found.sort();
+    let mut found = transcripts::below(real_path(&config_dir.join("projects")));
+    found.sort_by_key(|(path, file)| (file.modified().ok(), path.clone()));
     found
         .into_iter()
         .rev()
         .take(limit)
-        .map(|(_, path)| path)
+        .map(|(path, _)| path)
         .collect()
 }
 
@@ -89,7 +78,7 @@ pub fn read<State: Default + Send>(
     let queue = Mutex::new(files.iter().enumerate());
     let first_seen_in = Mutex::new(FxHashMap::default());
     let is_copy = |identity, file| {
-        let mut seen = first_seen_in.lock().expect("no thread panics");
+        let mut seen = first_seen_in.lock();
         match seen.len() < MAX_REMEMBERED {
             true => *seen.entry(identity).or_insert(file) != file,
             false => seen.get(&identity).is_some_and(|first| *first != file),
@@ -97,7 +86,7 @@ pub fn read<State: Default + Send>(
     };
     let work = || {
         let (mut state, mut scanner, mut buffer) = (State::default(), Scanner::new(), Vec::new());
-        let next = || queue.lock().expect("no thread panics").next();
+        let next = || queue.lock().next();
         while let Some((index, path)) = next() {
             let mut emit = |call: Call| {
                 let is_new = !call

@@ -7,6 +7,7 @@ mod denied_files;
 mod everyday_work;
 mod harness;
 mod install;
+mod layers;
 mod network;
 mod nothing_silent;
 mod protected_files;

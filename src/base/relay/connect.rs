@@ -1,13 +1,14 @@
 //! Connects to the first of several addresses that answers.
 
-use super::event_loop::within;
-use super::socket::Socket;
 use std::future::poll_fn;
 use std::io;
 use std::io::ErrorKind;
 use std::net::{IpAddr, SocketAddr};
 use std::task::Poll;
 use std::time::Duration;
+
+use super::event_loop::within;
+use super::socket::Socket;
 
 pub const CONNECT_LIMIT: Duration = Duration::from_secs(30);
 

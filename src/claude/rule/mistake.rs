@@ -3,6 +3,7 @@
 use std::path::Path;
 
 use super::{Form, Rule, split_rule};
+use crate::base::text::listed;
 use crate::policy::path_pattern::Anchor;
 use crate::policy::rule::Scope;
 
@@ -81,7 +82,7 @@ fn stray_space(path: &str) -> Option<Mistake> {
 
 fn wrong_anchor(path: &str, anchor: &Path, scope: Scope) -> Option<Mistake> {
     let first = path.split('/').nth(1)?;
-    let is_among = |list: &str| list.split(' ').any(|known| known == first);
+    let is_among = |list| listed(list, first);
     let (is_users, start) = (scope == Scope::User, anchor.display());
     let (message, spelling) = if is_among(SYSTEM_FOLDERS) {
         let message =

@@ -2,6 +2,7 @@
 
 mod mistake;
 
+use crate::base::text::split_url;
 use crate::policy::command_pattern::BashPattern;
 use crate::policy::path_pattern::PathPattern;
 use crate::policy::rule::{Effect, FileTool, Origin, Unusable};
@@ -256,9 +257,7 @@ fn parse_domain(argument: &str) -> Result<String, Unusable> {
 
 /// The host of a URL, whose scheme may be missing. An IPv6 address keeps its brackets.
 pub fn host_of(url: &str) -> &str {
-    let rest = url.split_once("://").map_or(url, |(_, rest)| rest);
-    let authority = rest.split(['/', '\\', '?', '#']).next().unwrap_or(rest);
-    let host = authority.rsplit('@').next().unwrap_or(authority);
+    let (_, host, _) = split_url(url.split_once("://").map_or(url, |(_, rest)| rest));
     match host.find(']') {
         Some(end) => &host[..=end],
         None => host.split(':').next().unwrap_or(host),

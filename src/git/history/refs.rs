@@ -6,7 +6,7 @@ use anyhow::Result;
 
 use super::objects::{Format, Id};
 use super::reader::Reader;
-use crate::base::files::read_bounded;
+use crate::base::files::{self, read_bounded};
 use crate::git::checkouts::Places;
 
 /// What is beyond these limits is not read, and so vouches for nothing.
@@ -56,7 +56,7 @@ pub fn copy(paths: impl IntoIterator<Item = PathBuf>) -> Vec<(PathBuf, Vec<u8>)>
 
 /// A folder's entries, symlinks aside.
 pub fn children(folder: &Path) -> Vec<PathBuf> {
-    let entries = folder.read_dir().into_iter().flatten().flatten();
+    let entries = files::entries(folder);
     let plain = entries.filter(|entry| entry.file_type().is_ok_and(|kind| !kind.is_symlink()));
     plain.take(MAX_ENTRIES).map(|entry| entry.path()).collect()
 }

@@ -62,7 +62,7 @@ fn change(
     apply: impl FnOnce(BorrowedFd, &FileStat) -> Result<()>,
 ) -> Outcome {
     let guard = caller.guard;
-    let (place, _lock) = locate::shared(caller, || match &subject {
+    let (place, _lock) = locate::changing(caller, || match &subject {
         Subject::Descriptor(..0) => Err(Errno::BADF),
         Subject::Descriptor(descriptor) => locate::descriptor(caller, *descriptor),
         Subject::Target(name) => locate::locate(caller, name, Follow::Always),
@@ -101,11 +101,7 @@ fn change(
             Effect::Times | Effect::Harmless | Effect::None => Operation::SetMetadata,
         })?;
         judged.check_other_names(facts, Kind::Write)?;
-        let is_real_change = match effect {
-            Effect::Mode(mode) => mode & 0o7777 != facts.permissions,
-            effect => effect != Effect::None,
-        };
-        if is_real_change && guard.files.unshare.is_needed(&judged, facts) {
+        if effect != Effect::None && guard.files.unshare.is_needed(&judged, facts) {
             // The copy would be the caller's own, so the kernel's check on the original comes first.
             match effect {
                 _ if effect != Effect::Content && facts.owner == guard.uid => {}
@@ -127,7 +123,10 @@ pub fn chmod(caller: &Caller, subject: Subject, mode: u32) -> Outcome {
     change(
         caller,
         subject,
-        |_| Effect::Mode(mode),
+        |facts| match mode & 0o7777 == facts.permissions {
+            true => Effect::None,
+            false => Effect::Mode(mode),
+        },
         |file, facts| {
             if facts.is_symlink() {
                 return Err(Errno::OPNOTSUPP);

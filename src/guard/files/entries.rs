@@ -105,10 +105,14 @@ pub fn remove(caller: &Caller, name: Name, flags: i32) -> Outcome {
         _ => return Err(Errno::INVAL),
     };
     let guard = caller.guard;
-    // Ownership in /tmp is recorded by name, so no other call may be judging a name that goes.
+    // Ownership in /tmp is recorded by name, and other names by the link count. So no other call
+    // may be judging such a file as it goes.
     let paths = |place: &Place| {
         let is_in_shared_folder = guard.policy.top_entry(&place.path).is_some();
-        Paths::new(&[&place.path], is_in_shared_folder)
+        Paths::new(
+            &[&place.path],
+            is_in_shared_folder || place.has_other_names(),
+        )
     };
     let find = || locate(caller, &name, Follow::Never);
     let (place, _lock) = guard.files.names.lock(find, paths)?;

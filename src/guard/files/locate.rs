@@ -90,6 +90,10 @@ impl Place {
         self.facts().is_some_and(FileStat::is_dir)
     }
 
+    pub fn has_other_names(&self) -> bool {
+        self.facts().is_some_and(FileStat::has_other_names)
+    }
+
     pub fn canonical(&self) -> Result<CanonicalPath> {
         CanonicalPath::new(&self.path)
     }
@@ -439,4 +443,15 @@ pub fn exclusive<'g>(
     find: impl Fn() -> Result<Place>,
 ) -> Result<(Place, Lock<'g>)> {
     (caller.guard.files.names).lock(find, |place| Paths::exclusive(&[&place.path]))
+}
+
+/// As [`shared`], for a call that may replace or remove the file. That changes the link count by
+/// which other calls tell whether the file has more names, so then the lock is exclusive.
+pub fn changing<'g>(
+    caller: &Caller<'g>,
+    find: impl Fn() -> Result<Place>,
+) -> Result<(Place, Lock<'g>)> {
+    (caller.guard.files.names).lock(find, |place| {
+        Paths::new(&[&place.path], place.has_other_names())
+    })
 }

@@ -11,6 +11,7 @@ use parking_lot::{Condvar, Mutex};
 use smallvec::SmallVec;
 
 use crate::base::path::is_within;
+use crate::policy::path_pattern::fold;
 use crate::sys::Result;
 
 /// The paths that a call will use.
@@ -30,7 +31,9 @@ impl Paths {
     }
 
     pub fn new(paths: &[&Path], exclusive: bool) -> Self {
-        let paths = paths.iter().map(|&path| path.to_owned()).collect();
+        // On some file systems, names that differ only in case are one file.
+        let folded = |path: &&Path| PathBuf::from(&*fold(&path.to_string_lossy()));
+        let paths = paths.iter().map(folded).collect();
         Self { paths, exclusive }
     }
 
@@ -145,6 +148,7 @@ mod tests {
         for (path, with_shared, with_exclusive) in [
             ("/p/a", true, true),
             ("/p/b/x", true, true),
+            ("/p/B/x", true, true),
             ("/p", false, true),
             ("/p/ab", false, false),
         ] {

@@ -106,7 +106,11 @@ pub fn open(caller: &Caller, name: Name, flags: i32, mode: u32) -> Outcome {
     } else {
         Follow::Always
     };
-    let (place, _lock) = locate::shared(caller, || locate::locate(caller, &name, follow))?;
+    let find = || locate::locate(caller, &name, follow);
+    let (place, _lock) = match opening.writes() {
+        true => locate::changing(caller, find)?,
+        false => locate::shared(caller, find)?,
+    };
     match open_place(caller, &place, opening) {
         // Someone else has created the file first.
         Err(Errno::EXIST) if !opening.must_create() => Ok(Reply::Again),

@@ -3,7 +3,8 @@
 
 use std::fs::File;
 use std::os::fd::{AsFd, OwnedFd};
-use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
@@ -23,7 +24,7 @@ use crate::guard::caller::{Caller, Outcome, Reply};
 use crate::policy::access::Protected;
 use crate::protocol::change::Change;
 use crate::protocol::messages::Request;
-use crate::sys::{self, Result, from_io, process};
+use crate::sys::{self, Result, from_io};
 
 /// How often open drafts are looked at: soon after the open, and less often as it lasts.
 const SHORTEST_PAUSE: Duration = Duration::from_millis(1);
@@ -36,11 +37,9 @@ pub const CHECKOUT_DESCRIPTOR: i32 = 1023;
 
 #[derive(Default)]
 pub struct Staging {
-    drafts: Mutex<Vec<Draft>>,
-    /// The drafts that are open or being committed.
-    unfinished: AtomicUsize,
-    /// Held while drafts are committed, so that a later call finds their content.
-    committing: Mutex<()>,
+    /// Those that are open or being committed.
+    drafts: Mutex<Vec<Arc<Draft>>>,
+    any: AtomicBool,
 }
 
 struct Draft {
@@ -51,6 +50,7 @@ struct Draft {
     program: String,
     kind: Protected,
     opened: Instant,
+    committed: OnceLock<Result<()>>,
 }
 
 pub fn open(judged: &Judged, kind: Protected, opening: Opening) -> Outcome {
@@ -75,6 +75,10 @@ pub fn open(judged: &Judged, kind: Protected, opening: Opening) -> Outcome {
 
     let path = judged.place.canonical()?;
     let file = begin(judged, kind, opening, path.clone(), program).inspect_err(|_| {
+        if kind == Protected::ServerSettings {
+            // Without a file, this ends the run: the rules in it would be lost.
+            let _ = guard.supervisor.ask(Request::ServerSettings, None);
+        }
         // git has removed the old file by now. The writer gets the first error.
         let _ = guard.supervisor.ask(Request::Restore(path), None);
     })?;
@@ -123,6 +127,7 @@ fn begin(
         program,
         kind,
         opened: Instant::now(),
+        committed: OnceLock::new(),
     };
     fs::fchmod(
         content,
@@ -132,8 +137,8 @@ fn begin(
     let staging = &guard.files.staging;
     let mut drafts = staging.drafts.lock();
     (drafts.len() < LIMIT).ok_or(Errno::NFILE)?;
-    drafts.push(draft);
-    staging.unfinished.fetch_add(1, Ordering::Release);
+    drafts.push(draft.into());
+    staging.any.store(true, Ordering::Release);
     guard.wake();
     Ok(file)
 }
@@ -145,13 +150,13 @@ pub fn stat(caller: &Caller) -> Outcome {
     let asked = locate::descriptor(caller, CHECKOUT_DESCRIPTOR)
         .ok()
         .and_then(|place| Some(place.facts()?.identity));
-    let is_asked = |draft: &mut Draft| {
+    let is_asked = |draft: &&Arc<Draft>| {
         FileStat::of(&draft.content)
             .is_ok_and(|facts| Some(facts.identity) == asked && draft.program == "git")
     };
-    let draft = staging.drafts.lock().extract_if(.., is_asked).next();
+    let draft = staging.drafts.lock().iter().find(is_asked).cloned();
     // After a refusal the file should look modified. Resuming gives nothing away: stat is never judged.
-    match draft.map(|draft| staging.commit(guard, draft)) {
+    match draft.map(|draft| staging.commit(guard, &draft)) {
         Some(Ok(())) => Err(Errno::STALE),
         _ => Ok(Reply::Resume),
     }
@@ -164,54 +169,52 @@ impl Staging {
         Some((age / 4).clamp(SHORTEST_PAUSE, LONGEST_PAUSE))
     }
 
-    /// Commits the drafts that have been closed. It runs before every trapped call, so that a
-    /// program finds what it has just written. A slow draft is left to its own writer's next call.
+    /// Commits closed drafts. It runs before every trapped call, so that a program finds what it
+    /// has just written. A check can be slow, so no other process waits for it while the writer lives.
     pub fn commit_closed(&self, guard: &Guard, caller: Option<&Caller>) {
-        if self.unfinished.load(Ordering::Acquire) == 0 {
+        if !self.any.load(Ordering::Acquire) {
             return;
         }
         guard.await_handovers();
-        let process = caller.and_then(|caller| caller.process().ok());
-        let take = |is_slow: bool| -> Vec<_> {
-            let is_due = |draft: &mut Draft| {
-                let is_orphan = || guard.proc.lineage(draft.process).is_err();
-                // The check of these may search git's history.
-                matches!(draft.kind, Protected::Tracked | Protected::Settings) == is_slow
-                    && (!is_slow || process == Some(draft.process) || is_orphan())
-                    // Where leases are switched off, only the writer's end shows that it is done.
-                    && sys::has_writers(draft.content.as_fd()).map_or_else(|_| is_orphan(), |open| !open)
-            };
-            self.drafts.lock().extract_if(.., is_due).collect()
-        };
-        // The supervisor records a failure. There is no caller left to tell.
-        let commit = |draft| _ = self.commit(guard, draft);
-        let turn = self.committing.lock();
-        take(false).into_iter().for_each(commit);
-        drop(turn);
-        take(true).into_iter().for_each(commit);
+        let drafts = self.drafts.lock().clone();
+        for draft in drafts {
+            let is_orphan = || guard.proc.lineage(draft.process).is_err();
+            let is_awaited = draft.kind == Protected::ServerSettings
+                || caller.is_none_or(|caller| caller.process() == Ok(draft.process))
+                || is_orphan();
+            // Where leases are switched off, only the writer's end shows that it is done.
+            let is_open =
+                || sys::has_writers(draft.content.as_fd()).unwrap_or_else(|_| !is_orphan());
+            if is_awaited && !is_open() {
+                // The supervisor records a failure. There is no caller left to tell.
+                let _ = self.commit(guard, &draft);
+            }
+        }
     }
 
-    fn commit(&self, guard: &Guard, draft: Draft) -> Result<()> {
-        let _lock = guard.files.names.acquire(Paths::exclusive(&[&draft.path]));
-        let ask = |request| guard.supervisor.ask(request, Some(draft.content.as_fd()));
-        let answer = if draft.kind == Protected::ServerSettings {
-            let later = ask(Request::ServerSettings);
+    /// Commits `draft`, or waits for the thread that does.
+    fn commit(&self, guard: &Guard, draft: &Arc<Draft>) -> Result<()> {
+        let result = *draft.committed.get_or_init(|| {
+            let _lock = guard.files.names.acquire(Paths::exclusive(&[&draft.path]));
+            let request = match draft.kind {
+                Protected::ServerSettings => Request::ServerSettings,
+                _ => Request::Replace {
+                    path: draft.path.clone(),
+                    only_if_absent: false,
+                    program: draft.program.clone(),
+                },
+            };
+            let answer = guard.supervisor.ask(request, Some(draft.content.as_fd()));
+            let result = answer.and_then(|later| later.map_or(Ok(()), |file| guard.tighten(file)));
             // The client obeys these rules by now, so the run must not go on without them.
-            if later
-                .and_then(|later| later.map_or(Ok(()), |file| guard.tighten(file)))
-                .is_err()
-            {
-                process::exit_now(1);
+            if result.is_err() && draft.kind == Protected::ServerSettings {
+                sys::process::exit_now(1);
             }
-            Ok(None)
-        } else {
-            ask(Request::Replace {
-                path: draft.path,
-                only_if_absent: false,
-                program: draft.program,
-            })
-        };
-        self.unfinished.fetch_sub(1, Ordering::Release);
-        answer.map(drop)
+            result
+        });
+        let mut drafts = self.drafts.lock();
+        drafts.retain(|other| !Arc::ptr_eq(other, draft));
+        self.any.store(!drafts.is_empty(), Ordering::Release);
+        result
     }
 }

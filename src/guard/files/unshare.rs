@@ -25,8 +25,6 @@ const XATTR_LIMIT: usize = 65536;
 pub struct Unshare {
     /// The link counts of files all of whose further names the sandbox made. These stay linked.
     linked_inside: Mutex<FxHashMap<FileId, u32>>,
-    /// Two callers must not each make a copy, or the first one's writes would be lost.
-    replacing: Mutex<()>,
 }
 
 impl Unshare {
@@ -54,8 +52,8 @@ impl Unshare {
             && self.linked_inside.lock().get(&facts.identity) != Some(&facts.links)
     }
 
-    /// Replaces the judged file by a copy, which is empty unless `with_content`. Gives `None` if
-    /// someone else has replaced it meanwhile.
+    /// Replaces the judged file by a copy, which is empty unless `with_content`. The caller holds an
+    /// exclusive lock. Gives `None` if a program outside has replaced the file meanwhile.
     pub fn copy(&self, judged: &Judged, with_content: bool) -> Result<Option<File>> {
         match self.replace(judged, with_content) {
             Err(error @ (Errno::ACCESS | Errno::PERM)) => {
@@ -87,14 +85,16 @@ impl Unshare {
         copy_xattrs(&found.pinned, copy.as_file());
         fs::fchmod(&copy, Mode::from_raw_mode(found.facts.permissions))?;
 
-        let _turn = self.replacing.lock();
         if !FileStat::at(&place.path).is_ok_and(|now| now.identity == found.facts.identity) {
             return Ok(None);
         }
-        let persisted = copy.persist(folder.join(name));
-        persisted
-            .map(Some)
-            .map_err(|failure| from_io(failure.error))
+        self.linked_inside.lock().remove(&found.facts.identity);
+        // The copy is a new file, so it needs its own record in /tmp and the like.
+        judged.creating(|| {
+            copy.persist(folder.join(name))
+                .map(Some)
+                .map_err(|failure| from_io(failure.error))
+        })
     }
 }
 

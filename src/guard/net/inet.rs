@@ -277,7 +277,8 @@ pub fn listen(caller: &Caller, socket: &OwnedFd, backlog: i32) -> Result<()> {
 /// Whatever its addresses, the socket then uses loopback alone. Fails if its owner has chosen
 /// another device: once set, only a process with capabilities can change it.
 fn confine_to_loopback(socket: &OwnedFd) -> Result<()> {
-    use nix::sys::socket::{getsockopt, setsockopt, sockopt::BindToDevice};
+    use nix::sys::socket::sockopt::BindToDevice;
+    use nix::sys::socket::{getsockopt, setsockopt};
     let is_confined = || getsockopt(socket, BindToDevice).is_ok_and(|device| device == "lo");
     match setsockopt(socket, BindToDevice, &"lo".into()) {
         Err(error) if !is_confined() => Err(from_nix(error)),

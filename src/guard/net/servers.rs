@@ -7,7 +7,8 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 use rustc_hash::{FxHashMap, FxHashSet};
 use rustix::io::Errno;
-use rustix::net::{self, SocketFlags, SocketType, addr::SocketAddrArg, sockopt};
+use rustix::net::addr::SocketAddrArg;
+use rustix::net::{self, SocketFlags, SocketType, sockopt};
 
 use crate::sys::{Result, from_io, tcp_listeners};
 

@@ -5,6 +5,8 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
 use anyhow::{Context, Result, bail, ensure};
 
+use crate::base::text::split_url;
+
 const LONGEST_NAME: usize = 253;
 const LONGEST_LABEL: usize = 63;
 
@@ -173,13 +175,7 @@ impl<'a> Url<'a> {
                     .all(|b| b.is_ascii_alphanumeric() || b == b'+')
             })
             .context("a URL must start with a scheme, such as https://")?;
-        // Browsers and Node end the authority at a backslash too.
-        let (authority, rest) =
-            after.split_at(after.find(['/', '?', '#', '\\']).unwrap_or(after.len()));
-        let (credentials, authority) = match authority.rsplit_once('@') {
-            Some((credentials, authority)) => (Some(credentials), authority),
-            None => (None, authority),
-        };
+        let (credentials, authority, rest) = split_url(after);
         let (host, port) = parse_authority(authority)?;
         let scheme = scheme.to_ascii_lowercase();
         let usual_port = match scheme.rsplit('+').next() {

@@ -6,9 +6,8 @@ use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
-use smallvec::SmallVec;
-
 use serde::{Deserialize, Serialize};
+use smallvec::SmallVec;
 
 use super::access::{PathAccess, Protected, Reach};
 use super::rule::FileTool;

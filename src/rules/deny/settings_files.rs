@@ -81,7 +81,7 @@ impl Judge<'_, '_> {
     fn settings_files(&self) -> Vec<PathBuf> {
         // For `--settings` it is given a copy.
         let loaded = (self.settings.loaded())
-            .filter(|source| source.scope != Scope::Flag && source.name.starts_with('/'));
+            .filter(|source| source.scope != Scope::Flag && source.is_file());
         let mut files: Vec<_> = loaded.map(|source| PathBuf::from(&*source.name)).collect();
         files.extend([PROJECT_FILE, LOCAL_FILE].map(|name| self.settings.start_dir.join(name)));
         files.extend([

@@ -3,8 +3,9 @@
 use std::path::{Path, PathBuf};
 
 use super::expansion::UNKNOWN;
-use super::{Context, Scanner, Usage, VALUE_OPTIONS, listed, with_arguments};
+use super::{Context, Scanner, Usage, VALUE_OPTIONS, with_arguments};
 use crate::base::resolve::Found;
+use crate::base::text::listed;
 use crate::rules::file_kinds::is_log;
 
 /// What package managers keep beside or above a script.

@@ -18,7 +18,7 @@ use super::exemptions::INSTALL_FOLDERS;
 use crate::base::path::{base_name, is_within};
 use crate::base::resolve::{Found, Resolved};
 use crate::base::shell;
-use crate::policy::command_pattern::matches_pieces;
+use crate::base::text::{listed, matches_pieces};
 
 const MAX_SCRIPTS: usize = 400;
 const MAX_SCRIPT_BYTES: u64 = 256 << 10;
@@ -99,10 +99,6 @@ pub struct Scanner<'a, 'b> {
     searched: FxHashSet<PathBuf>,
     scripts: usize,
     depth: usize,
-}
-
-pub fn listed(list: &str, word: &str) -> bool {
-    list.split_whitespace().any(|known| known == word)
 }
 
 /// Whether a package manager owns the file, and so must be able to replace it.

@@ -9,8 +9,8 @@ use crate::policy::access::Reach;
 use crate::policy::hosts::Net;
 use crate::policy::hosts::host::Host;
 use crate::rules::loaded::LoadedPolicy;
-use crate::rules::trust::TrustRecord;
 use crate::state::config::Config;
+use crate::state::trust::TrustRecord;
 
 const USER_CONFIG: &str = "~/.config/permbox/config.json";
 

@@ -3,10 +3,8 @@
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use crate::base::denial::{Denial, Kind};
-
-/// The format of a log line. A reader refuses a higher one.
-pub const VERSION: u32 = 1;
+use crate::base::denial::Denial;
+use crate::state::VERSION;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Entry {
@@ -52,19 +50,8 @@ impl Entry {
     }
 }
 
-/// The word that the log uses for `kind`.
-pub fn kind_name(kind: Kind) -> &'static str {
-    match kind {
-        Kind::Read => "read",
-        Kind::Write => "write",
-        Kind::Exec => "exec",
-        Kind::Connect => "connect",
-        Kind::Tool => "tool",
-    }
-}
-
 #[cfg(test)]
-pub fn sample(kind: Kind, target: &str) -> Denial {
+pub fn sample(kind: crate::base::denial::Kind, target: &str) -> Denial {
     Denial {
         kind,
         target: target.to_owned(),

@@ -7,10 +7,9 @@ use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use anyhow::{Context, Result, anyhow, bail};
-use serde::Deserialize;
+use anyhow::{Context, Result, anyhow};
 
-use self::entry::{Class, Entry, VERSION};
+use self::entry::{Class, Entry};
 use crate::base::environment::Environment;
 use crate::base::files::read_bounded;
 use crate::state;
@@ -48,24 +47,19 @@ pub fn read(log: &Path) -> Result<Vec<Entry>> {
 }
 
 fn parse(content: &[u8]) -> Result<Vec<Entry>> {
-    #[derive(Deserialize)]
-    struct Versioned {
-        version: u32,
-    }
     let mut entries = Vec::new();
     for (index, line) in content.split_inclusive(|&byte| byte == b'\n').enumerate() {
         // A line with no ending is still being written, or was cut by a full disk.
-        if !line.ends_with(b"\n") || line.trim_ascii().is_empty() {
+        if !line.ends_with(b"\n") {
             continue;
         }
-        let damaged = || format!("line {} is damaged; delete the file", index + 1);
-        let Versioned { version } = serde_json::from_slice(line).with_context(damaged)?;
-        if version > VERSION {
-            bail!(
-                "it has format {version}, and this permbox reads up to {VERSION}; upgrade permbox"
-            );
-        }
-        entries.push(serde_json::from_slice(line).with_context(damaged)?);
+        let unread = || {
+            format!(
+                "line {} cannot be read; upgrade permbox, or delete the file",
+                index + 1
+            )
+        };
+        entries.extend(state::parse(line).with_context(unread)?);
     }
     Ok(entries)
 }

@@ -21,7 +21,6 @@ use crate::base::environment::Environment;
 use crate::base::file_stat::FileStat;
 use crate::base::files::memory_file;
 use crate::base::path::{CanonicalPath, open_canonical, path_of};
-use crate::base::text::say;
 use crate::gate::Gate;
 use crate::policy::decide::{Operation, Verdict};
 use crate::protocol::change::Change;
@@ -43,6 +42,8 @@ pub struct Broker {
     /// Checks of protected files can take seconds, so they have a thread, started on first use.
     checker: Option<(Sender<Check>, JoinHandle<()>)>,
     temp_ownership: TempOwnership,
+    /// Why the run must end, and who waits for that.
+    failure: Option<(anyhow::Error, Channel)>,
 }
 
 type Check = Box<dyn FnOnce() + Send>;
@@ -65,16 +66,13 @@ impl Broker {
             report.clone(),
         )?;
         Ok(Self {
-            server_settings: ServerSettings {
-                environment: environment.clone(),
-                running: policy.clone(),
-                gate: gate.clone(),
-            },
+            server_settings: ServerSettings::new(environment, policy.clone(), gate.clone()),
             gate,
             protected: Arc::new(
                 ProtectedFiles::new(environment, policy.clone(), report.clone()).into(),
             ),
             checker: None,
+            failure: None,
             temp_ownership: TempOwnership::new(environment, policy.shared.clone()),
             policy,
             report,
@@ -83,6 +81,16 @@ impl Broker {
 
     pub fn record_in(&mut self, leftovers: Arc<Leftovers>) {
         self.temp_ownership.record_in(leftovers);
+    }
+
+    /// Fails if the run must end.
+    pub fn check_rules_hold(&self) -> anyhow::Result<()> {
+        match &self.failure {
+            None => Ok(()),
+            Some((error, _)) => anyhow::bail!(
+                "cannot hold the settings that Claude Code has fetched from its server, so the run ends: {error:#}"
+            ),
+        }
     }
 
     /// Serves one message. A request that cannot be decoded loses its socket, which fails it.
@@ -133,12 +141,11 @@ impl Broker {
                 let flags = OFlags::from_bits_retain(flags) & (OFlags::ACCMODE | OFlags::NONBLOCK);
                 fs::open(c"/dev/tty", flags | OFlags::CLOEXEC, Mode::empty()).map(Some)
             }
-            Request::ServerSettings => file.and_then(|file| {
-                self.server_settings.hold(file).map_err(|error| {
-                    say(&format!("cannot hold the settings that Claude Code has fetched from its server, so the run ends: {error:#}"));
-                    Errno::CANCELED
-                })
-            }),
+            Request::ServerSettings => match self.server_settings.hold(file) {
+                Ok(later) => Ok(later),
+                // Without an answer the sandbox waits, until it is killed.
+                Err(error) => return self.failure = Some((error, asker)),
+            },
             Request::Change(change) => self.change(change),
             Request::PinRepository(git_dir) => {
                 return self.check(asker, move |files| files.before_git_change(&git_dir));
@@ -189,6 +196,7 @@ impl Broker {
     pub fn finish(self, quiet: bool) -> Vec<(PathBuf, String)> {
         crate::base::relay::delivery::drain();
         self.temp_ownership.finish();
+        self.server_settings.finish();
         if let Some((sender, thread)) = self.checker {
             drop(sender);
             let _ = thread.join();
@@ -215,7 +223,9 @@ impl Broker {
         };
         let decide = |path: &CanonicalPath| {
             let access = self.policy.access(path, is_dir);
-            let access = access.with_owner(|| self.policy.top_entry(path).is_some_and(is_own));
+            let mut access = access.with_owner(|| self.policy.top_entry(path).is_some_and(is_own));
+            // An empty folder holds no secret, so the guard is believed that the sandbox made it.
+            access.made_by_sandbox = is_dir;
             access.decide(operation)
         };
         // One end of a rename may be within the guard's own reach.
@@ -225,6 +235,14 @@ impl Broker {
             _ => return Err(Errno::ACCESS),
         }
 
+        // A file that is granted by name is changed in place, so it must not be another one's link.
+        let is_linked =
+            |path: &CanonicalPath| FileStat::at(path).is_ok_and(|file| file.has_other_names());
+        if let Change::Rename { from, to, flags } = &change
+            && (is_linked(from) || *flags == libc::RENAME_EXCHANGE && is_linked(to))
+        {
+            return Err(Errno::XDEV);
+        }
         let entry = self
             .policy
             .top_entry(target)

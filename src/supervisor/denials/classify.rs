@@ -4,8 +4,8 @@ use std::path::{Path, PathBuf};
 use std::time::Instant;
 
 use crate::base::denial::{BUILT_IN, Denial, Kind};
-use crate::policy::command_pattern::matches_pieces;
-use crate::state::log::entry::{Class, kind_name};
+use crate::base::text::matches_pieces;
+use crate::state::log::entry::Class;
 
 const HARMLESS: &str = include_str!("harmless.txt");
 const KINDS: [Kind; 5] = [
@@ -61,8 +61,8 @@ impl Classifier {
 
     fn matches(&self, pattern: &str, denial: &Denial) -> bool {
         let text = match pattern.trim().split_once(':') {
-            Some((kind, text)) if kind == "*" || kind == kind_name(denial.kind) => text.trim(),
-            Some((kind, _)) if KINDS.map(kind_name).contains(&kind) => return false,
+            Some((kind, text)) if kind == "*" || kind == denial.kind.as_ref() => text.trim(),
+            Some((kind, _)) if KINDS.iter().any(|known| known.as_ref() == kind) => return false,
             _ => pattern.trim(),
         };
         let below = |prefix, folder: &PathBuf| {

@@ -10,7 +10,7 @@ use anyhow::{Context, Result};
 use super::summary::Places;
 use crate::base::environment::Environment;
 use crate::base::text::{printable, say};
-use crate::state::log::entry::{Entry, kind_name};
+use crate::state::log::entry::Entry;
 
 /// GitHub shows no more error annotations for one step.
 const ANNOTATIONS: usize = 10;
@@ -77,7 +77,7 @@ fn table(denied: &[&Entry], places: &Places) -> String {
         .to_owned();
     for Entry { denial, count, .. } in denied.iter().take(ROWS) {
         let cells = [
-            kind_name(denial.kind),
+            denial.kind.as_ref(),
             &denial.target,
             &denial.program,
             &count.to_string(),

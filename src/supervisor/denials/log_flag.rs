@@ -4,17 +4,16 @@
 //! repository could have planted, never reads the file, and writes it afresh once the sandbox is gone.
 
 use std::fs::File;
-use std::io::{self, Write};
-use std::os::fd::OwnedFd;
+use std::io::Write;
 use std::os::unix::fs::MetadataExt;
-use std::path::{Component, Path, PathBuf};
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail};
-use rustix::fs::{AtFlags, CWD, Mode, OFlags, ResolveFlags, openat, openat2, unlinkat};
+use rustix::fs::{AtFlags, Mode, OFlags, openat, unlinkat};
 
+use crate::base::path::open_parent;
+use crate::base::resolve::Disk;
 use crate::state::log::entry::Entry;
-
-const LINK_LIMIT: usize = 40;
 
 pub struct ChosenLog {
     file: File,
@@ -30,8 +29,8 @@ impl ChosenLog {
                 let file = File::options().append(true).open(path)?;
                 return Ok(Self { file, path: None });
             }
-            let path = resolve(path, is_exposed, LINK_LIMIT)?;
-            let file = open_empty(&open_parent(&path)?, &path)?;
+            let path = resolve(path, is_exposed)?;
+            let file = open_empty(&path)?;
             let path = Some(path);
             Ok(Self { file, path })
         };
@@ -50,14 +49,10 @@ impl ChosenLog {
         };
         let content: String = entries.map(Entry::line).collect();
         let rewrite = || -> Result<()> {
-            let parent = open_parent(path)?;
-            let mut file = open_empty(&parent, path).or_else(|_| {
-                unlinkat(
-                    &parent,
-                    path.file_name().unwrap_or_default(),
-                    AtFlags::empty(),
-                )?;
-                open_empty(&parent, path)
+            let mut file = open_empty(path).or_else(|_| {
+                let (parent, name) = open_parent(path)?;
+                unlinkat(parent, name, AtFlags::empty())?;
+                open_empty(path)
             })?;
             Ok(file.write_all(content.as_bytes())?)
         };
@@ -73,44 +68,17 @@ fn is_stream(path: &Path) -> bool {
 }
 
 /// Follows only the symlinks that are out of the sandbox's reach.
-fn resolve(path: &Path, is_exposed: &dyn Fn(&Path) -> bool, links_left: usize) -> Result<PathBuf> {
-    let mut resolved = PathBuf::new();
-    for component in path.components() {
-        if component == Component::ParentDir {
-            resolved.pop();
-            continue;
-        }
-        resolved.push(component);
-        let Ok(target) = resolved.read_link() else {
-            continue;
-        };
-        if is_exposed(&resolved) {
-            let link = resolved.display();
-            bail!("{link} is a symlink in a place that the sandbox can write; name the real file");
-        }
-        let links_left = links_left
-            .checked_sub(1)
-            .context("its symlinks form a loop")?;
-        resolved.pop();
-        resolved = resolve(&resolved.join(target), is_exposed, links_left)?;
+fn resolve(path: &Path, is_exposed: &dyn Fn(&Path) -> bool) -> Result<PathBuf> {
+    let target = Disk::default().resolve(path);
+    if let Some(link) = target.links.iter().find(|link| is_exposed(link)) {
+        let link = link.display();
+        bail!("{link} is a symlink in a place that the sandbox can write; name the real file");
     }
-    Ok(resolved)
+    Ok(target.path)
 }
 
-fn open_parent(path: &Path) -> io::Result<OwnedFd> {
-    let parent = path.parent().ok_or(io::ErrorKind::IsADirectory)?;
-    let flags = OFlags::PATH | OFlags::DIRECTORY | OFlags::CLOEXEC;
-    Ok(openat2(
-        CWD,
-        parent,
-        flags,
-        Mode::empty(),
-        ResolveFlags::NO_SYMLINKS,
-    )?)
-}
-
-fn open_empty(parent: &OwnedFd, path: &Path) -> Result<File> {
-    let name = path.file_name().unwrap_or_default();
+fn open_empty(path: &Path) -> Result<File> {
+    let (parent, name) = open_parent(path)?;
     let flags = OFlags::WRONLY | OFlags::APPEND | OFlags::CREATE | OFlags::CLOEXEC;
     let flags = flags | OFlags::NOFOLLOW | OFlags::NONBLOCK;
     let file = File::from(openat(parent, name, flags, Mode::from(0o666))?);

@@ -12,12 +12,13 @@ mod tap;
 
 use std::os::fd::OwnedFd;
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use jiff::Timestamp;
 use nix::sys::inotify::{InitFlags, Inotify};
+use parking_lot::Mutex;
 
 use self::classify::Classifier;
 use self::client_denials::ToolWatch;
@@ -30,9 +31,9 @@ use crate::base::environment::Environment;
 use crate::base::text::say;
 use crate::claude::hook::{self, Plugin};
 use crate::rules::loaded::LoadedPolicy;
+use crate::state::log;
 use crate::state::log::entry::{Class, Entry};
 use crate::state::log::writer::StoredLog;
-use crate::state::log::{self};
 
 /// `--fail-on-denial` saw a denial: EX_NOPERM.
 const DENIED: u8 = 77;
@@ -105,14 +106,12 @@ impl DenialLog {
 
     /// What the command's stdout must be, if not permbox's own. Close it after the fork.
     pub fn take_stdout(&self) -> Option<OwnedFd> {
-        locked(&self.tools).as_mut()?.take_stdout()
+        self.tools.lock().as_mut()?.take_stdout()
     }
 
     /// Call it after the fork, as it starts threads.
     pub fn start(&self) -> std::io::Result<()> {
-        locked(&self.tools)
-            .as_mut()
-            .map_or(Ok(()), ToolWatch::start)
+        self.tools.lock().as_mut().map_or(Ok(()), ToolWatch::start)
     }
 
     /// From now on, records an added deny rule at once. Should that fail, [`Self::finish`] still finds it.
@@ -123,7 +122,7 @@ impl DenialLog {
             let changes = Inotify::init(InitFlags::IN_CLOEXEC).ok()?;
             loop {
                 {
-                    let mut rules = locked(&rules);
+                    let mut rules = rules.lock();
                     let rules = rules.as_mut()?;
                     rules.subscribe(&changes);
                     record_added(rules, &recorder);
@@ -136,13 +135,13 @@ impl DenialLog {
 
     pub fn record(&self, denial: Denial) {
         let class = self.classifier.class(&denial);
-        locked(&self.recorder).add(denial, class);
+        self.recorder.lock().add(denial, class);
     }
 
     /// Reports on the run and gives its exit status. The sandbox must be gone, and `run_dir` still there.
     pub fn finish(&self, status: u8) -> u8 {
         let mut doubts = Vec::new();
-        if let Some(tools) = locked(&self.tools).take() {
+        if let Some(tools) = self.tools.lock().take() {
             let found = tools.finish(self, status);
             found
                 .denials
@@ -150,11 +149,11 @@ impl DenialLog {
                 .for_each(|denial| self.record(denial));
             doubts.extend(found.doubt);
         }
-        if let Some(mut rules) = locked(&self.rules).take() {
+        if let Some(mut rules) = self.rules.lock().take() {
             record_added(&mut rules, &self.recorder);
         }
 
-        let recorder = locked(&self.recorder);
+        let recorder = self.recorder.lock();
         let of_class = |class| -> Vec<_> {
             let entries = recorder.entries().iter();
             entries.filter(|entry| entry.class == class).collect()
@@ -199,7 +198,7 @@ impl DenialLog {
 
 fn record_added(rules: &mut RuleWatch, recorder: &Mutex<Recorder>) {
     for rule in rules.look() {
-        locked(recorder).add(rule, Class::Pending);
+        recorder.lock().add(rule, Class::Pending);
     }
 }
 
@@ -208,9 +207,4 @@ fn runs_hook(policy: &LoadedPolicy) -> bool {
         |source: &crate::claude::source::Source| source.is_true(&["disableSideloadFlags"]);
     (policy.invocation.as_ref()).is_some_and(|invocation| !invocation.skips_hooks)
         && !policy.settings.loaded().any(forbids_plugins)
-}
-
-/// A panic elsewhere is no reason to stop recording.
-fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use crate::base::text::printable;
-use crate::state::log::entry::{Class, Entry, kind_name};
+use crate::state::log::entry::{Class, Entry};
 
 /// Shortens the paths in what is shown.
 pub struct Places<'a> {
@@ -38,7 +38,7 @@ impl Places<'_> {
             Class::Harmless => details.push("harmless".to_owned()),
             Class::Denied | Class::Pending => {}
         }
-        let (kind, target) = (kind_name(denial.kind), self.shorten(&denial.target));
+        let (kind, target) = (denial.kind.as_ref(), self.shorten(&denial.target));
         format!("{kind:7} {target}  ({})", details.join(", "))
     }
 

@@ -27,9 +27,9 @@ use crate::git::history::record::is_read_only;
 use crate::policy::access::{Protected, Reach};
 use crate::policy::rule::Effect;
 use crate::rules::loaded::LoadedPolicy;
-use crate::rules::removed_rules::RemovedDenyRules;
 use crate::state::config::PROJECT_CONFIG;
 use crate::state::removed_files::{Content, Removed, SIZE_LIMIT, commit, read};
+use crate::state::removed_rules::RemovedDenyRules;
 use crate::sys::{Result, from_io};
 
 pub struct ProtectedFiles {

@@ -9,12 +9,12 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, bail};
 
 use crate::base::environment::Environment;
+use crate::base::resolve::way_to;
 use crate::base::text::say;
 use crate::rules::loaded::LoadedPolicy;
 
-const PATIENCE: Duration = Duration::from_secs(15);
+const TIMEOUT: Duration = Duration::from_secs(15);
 const LONGEST_ANSWER: u64 = 1 << 20;
-const MOST_LINKS: usize = 40;
 
 /// The variables that choose a registry. Others (`NODE_OPTIONS`, `PYTHONPATH`) can load project code.
 const PASSED: [&str; 7] = [
@@ -72,19 +72,17 @@ pub fn registries(environment: &Environment, policy: &LoadedPolicy) -> Vec<(&'st
             let thread = std::thread::Builder::new().name(question.tool.to_owned());
             thread.spawn_scoped(scope, || ask(question, environment, policy))
         });
-        asking
-            .map(|thread| thread.map_or_else(|error| Ok(Err(error.into())), |thread| thread.join()))
+        asking.map(|thread| thread?.join().expect("no thread panics"))
     });
     let mut found = Vec::new();
     for (question, answer) in QUESTIONS.iter().zip(answers) {
         match answer {
-            Ok(Ok(text)) => found
+            Ok(text) => found
                 .extend(urls(&text, question.marker).map(|url| (question.tool, url.to_owned()))),
-            Ok(Err(error)) => say(&format!(
+            Err(error) => say(&format!(
                 "cannot ask {} for its registry: {error:#}",
                 question.tool
             )),
-            Err(panic) => std::panic::resume_unwind(panic),
         }
     }
     found
@@ -129,11 +127,11 @@ fn ask(question: &Question, environment: &Environment, policy: &LoadedPolicy) ->
         .with_context(|| format!("cannot run {}", program.display()))?;
     let started = Instant::now();
     while child.try_wait()?.is_none() {
-        if started.elapsed() > PATIENCE {
+        if started.elapsed() > TIMEOUT {
             child.kill()?;
             child.wait()?;
             bail!(
-                "{} did not answer within {PATIENCE:?}; check its config files, or give `permbox allow` the host's name",
+                "{} did not answer within {TIMEOUT:?}; check its config files, or give `permbox allow` the host's name",
                 program.display()
             );
         }
@@ -147,25 +145,8 @@ fn ask(question: &Question, environment: &Environment, policy: &LoadedPolicy) ->
 
 /// Whether the sandbox can change neither `path` nor any link on the way to it.
 fn is_out_of_reach(path: &Path, policy: &LoadedPolicy) -> bool {
-    let is_writable = |place: &Path| policy.may_be_written(place, place.is_dir());
-    let mut paths = vec![path.to_owned()];
-    for _ in 0..MOST_LINKS {
-        let Some(path) = paths.pop() else {
-            return true;
-        };
-        for step in path.ancestors() {
-            let (Some(folder), Some(name)) = (step.parent(), step.file_name()) else {
-                continue;
-            };
-            match folder.canonicalize() {
-                Ok(folder) if !is_writable(&folder.join(name)) => {
-                    paths.extend(step.read_link().map(|target| folder.join(target)));
-                }
-                _ => return false,
-            }
-        }
-    }
-    false
+    let is_writable = |place: &PathBuf| policy.may_be_written(place, place.is_dir());
+    path.exists() && !way_to(path).iter().any(is_writable)
 }
 
 fn urls<'a>(text: &'a str, marker: &'a str) -> impl Iterator<Item = &'a str> {

@@ -22,6 +22,7 @@ use crate::claude::rule::{Rule, host_of};
 use crate::claude::settings::Settings;
 use crate::policy::rule::{Effect, FileTool};
 use crate::state;
+use crate::tools::simulate::claude_view::file_tool;
 use crate::tools::simulate::decision::decide;
 
 const MAX_ROWS: usize = 15;
@@ -208,14 +209,6 @@ impl Tally {
 }
 
 const KEEP_OR_NARROW: &str = "Keep it if it guards something, and say so in CLAUDE.md so that Claude stops trying. Otherwise narrow it.";
-
-fn file_tool(tool: &str) -> Option<FileTool> {
-    match tool {
-        "Read" => Some(FileTool::Read),
-        "Edit" | "Write" | "MultiEdit" => Some(FileTool::Edit),
-        _ => None,
-    }
-}
 
 /// The deny or ask rule that stops `call` today.
 fn stopping_rule<'a>(rulebook: &Rulebook<'a>, call: &Call, effect: Effect) -> Option<&'a Rule> {

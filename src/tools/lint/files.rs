@@ -4,6 +4,7 @@ use std::path::Path;
 
 use super::Severity::{Error, Note, Warning};
 use super::{Finding, MAX_FINDINGS};
+use crate::base::text::listed;
 use crate::base::{files, json};
 use crate::claude::keys::ignored_keys;
 use crate::claude::schema;
@@ -13,7 +14,7 @@ use crate::git::repository::Repository;
 use crate::policy::path_pattern::literal_pattern;
 use crate::policy::rule::Scope;
 use crate::tools::rulebook::Rulebook;
-use crate::tools::{counted, listed, secrets};
+use crate::tools::{counted, secrets};
 
 const MAX_STATE_BYTES: u64 = 256 << 20;
 

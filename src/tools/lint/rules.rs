@@ -5,12 +5,12 @@ use std::path::Path;
 use super::Severity::{Error, Note, Warning};
 use super::{Finding, MAX_FINDINGS};
 use crate::base::json::Node;
+use crate::base::text::listed;
 use crate::claude::rule::{Form, Rule, split_rule};
 use crate::claude::source::Source;
 use crate::policy::path_pattern::{Anchor, Segment};
 use crate::policy::rule::{Effect, FileTool};
 use crate::tools::commands::runner_starting_with;
-use crate::tools::listed;
 use crate::tools::rulebook::{Rulebook, with_spaced_wildcard};
 use crate::tools::secrets::TEMPLATES;
 

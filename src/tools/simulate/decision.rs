@@ -5,9 +5,9 @@ use crate::base::domain;
 use crate::base::path::base_name;
 use crate::base::resolve::resolve;
 use crate::base::shell::{self, Command, Script, home_as_tilde};
+use crate::base::text::matches_pieces;
 use crate::claude::rule::{Form, Rule, host_of};
 use crate::claude::settings::Settings;
-use crate::policy::command_pattern::matches_pieces;
 use crate::policy::rule::Effect;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]

@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 use crate::base::path::base_name;
 use crate::base::resolve::resolve;
 use crate::base::shell::{Command, Script, home_as_tilde};
+use crate::base::text::listed;
 use crate::policy::rule::FileTool::{self, Edit, Read};
 
 const READERS: &str = "base64 cat cmp comm cut diff file head hexdump less ls md5sum nl od paste \
@@ -49,7 +50,7 @@ pub fn files_named(command: &Command, folder: &Path, home: &Path) -> Vec<(FileTo
         return files;
     };
     let program = base_name(program);
-    let is_among = |list: &str| list.split(' ').any(|known| known == program);
+    let is_among = |list| listed(list, program);
     let named = operands(arguments).skip(usize::from(is_among(FILTERS)));
     let named = named.filter_map(locate);
     let edits_in_place = arguments.iter().any(|word| word.starts_with("-i"));

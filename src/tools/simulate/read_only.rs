@@ -1,5 +1,6 @@
 //! The commands that Claude Code runs without asking, because they only read.
 
+use crate::base::text::listed;
 /// Whatever their arguments, unless [`WRITING_OPTIONS`] lists one.
 const PROGRAMS: &str = "[ alias arch base64 basename cal cat cd cmp column comm cut date df diff dirname du echo \
     egrep expand expr false fd file find fmt fold free grep groups head help hexdump history id jq locale ls lsof \
@@ -109,7 +110,7 @@ pub fn is_read_only(words: &[String]) -> bool {
             .iter()
             .any(|phrase| after_phrase(arguments, phrase).is_some())
     };
-    PROGRAMS.split(' ').any(|name| name == program)
+    listed(PROGRAMS, program)
         || SUBCOMMANDS
             .iter()
             .any(|(name, phrases)| name == program && has_subcommand(phrases))

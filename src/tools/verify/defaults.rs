@@ -1,10 +1,9 @@
 //! Trials of the walls that stand with no rule, against files and sockets made for the purpose.
 
-use std::fs;
-use std::io;
 use std::net::{Ipv4Addr, TcpListener, UdpSocket};
 use std::os::unix::net::UnixListener;
 use std::path::Path;
+use std::{fs, io};
 
 use super::probe::Probe;
 use super::trials::Trial;

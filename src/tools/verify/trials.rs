@@ -10,6 +10,7 @@ use nix::unistd::AccessFlags;
 
 use super::probe::Probe;
 use crate::base::denial::Kind;
+use crate::base::files;
 use crate::base::path::base_name;
 use crate::claude::rule::split_rule;
 use crate::policy::decide::Operation;
@@ -196,7 +197,7 @@ fn covered_files(policy: &LoadedPolicy) -> HashMap<(String, String), PathBuf> {
         };
         if metadata.is_dir() && policy.may_restrict_below(&path) {
             let before = queue.len();
-            let entries = path.read_dir().into_iter().flatten().flatten();
+            let entries = files::entries(&path);
             queue.extend(entries.take(budget).map(|entry| entry.path()));
             budget -= queue.len() - before;
         } else if metadata.is_file() {

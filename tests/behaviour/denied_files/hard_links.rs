@@ -119,3 +119,63 @@ fn a_store_file_that_gains_a_denied_name_and_a_secret_is_denied() {
         run.send("\n").finish().is_refused().never_shows("canary");
     });
 }
+
+#[test]
+fn unlinking_a_link_as_it_is_opened_reads_and_changes_nothing() {
+    let program = "\
+import os
+for name in map(str, range(300)):
+    children = []
+    for path, mode in ('to-secrets/', 'r'), ('to-secrets/', 'r'), ('to-store/', 'a'), ('to-store/', 'a'):
+        child = os.fork()
+        while not child:
+            try:
+                file = open(os.open(path + name, os.O_RDONLY if mode == 'r' else os.O_WRONLY), mode)
+                print(file.read(), flush=True) if mode == 'r' else (file.write('bad'), file.close())
+            except PermissionError:
+                continue
+            except FileNotFoundError:
+                pass
+            os._exit(0)
+        children.append(child)
+    os.unlink('to-store/' + name)
+    os.unlink('to-secrets/' + name)
+    for child in children:
+        os.waitpid(child, 0)
+print('finished')";
+    each_host(|world| {
+        world.deny(&["Read(/secrets/**)"]).write("race.py", program);
+        for name in 0..300 {
+            world
+                .write(format!("secrets/{name}"), "canary")
+                .write(format!("~/store/{name}"), "");
+        }
+        world.setup("cp -al secrets to-secrets && cp -al ~/store to-store");
+        world.inside("python3 race.py").prints_only("finished");
+        world.bare("cat ~/store/*").succeeds().prints_only("");
+    });
+}
+
+#[test]
+fn no_name_or_attribute_spares_a_linked_file_its_copy() {
+    let access_list = "python3 -c \"import os, struct; os.setxattr('linked', 'system.posix_acl_access', \
+        struct.pack('<I' + 'HHi' * 3, 2, 1, 6, -1, 4, 6, -1, 32, 6, -1))\"";
+    each_host(|world| {
+        world.write("~/file", "good").setup("chmod 600 ~/file");
+        for line in [
+            access_list,
+            "mv linked ~/.claude.json.tmp.1 && echo bad >>~/.claude.json.tmp.1",
+            "mkdir -p ~/.claude/shell-snapshots && cd ~/.claude/shell-snapshots && ln $OLDPWD/linked s && echo bad >>s && cat s",
+        ] {
+            world.setup("ln -f ~/file linked");
+            world
+                .sandboxed(&["--profile", "claude"], line)
+                .run()
+                .succeeds();
+            world
+                .bare("cat ~/file; stat -c ' %a' ~/file")
+                .prints_only("good 600");
+        }
+        assert!(!world.exists("~/.claude/shell-snapshots/s"));
+    });
+}

@@ -67,7 +67,7 @@ fn a_made_up_document_opens_nothing_and_plants_nothing() {
             "echo went on; cat .env ~/private",
         );
         output.prints_only("went on").is_refused();
-        let line = format!("mv fetched {CACHE} || rm {CACHE}");
+        let line = format!("mv fetched {CACHE} || rm {CACHE} || chmod 666 {CACHE}");
         fetching(world, "true", document.clone(), &line).is_refused();
         assert_eq!(world.read(CACHE), "{}");
     });
@@ -82,5 +82,36 @@ fn settings_that_cannot_be_held_end_the_run() {
             .exits(125)
             .says("policyHelpers")
             .never_shows("went on");
+    });
+}
+
+#[test]
+fn nothing_that_comes_first_keeps_the_real_rules_from_holding() {
+    let forged = json!({"permissions": {"deny": ["Read(.env)", "Read(!.env)"]}});
+    each_host(|world| {
+        world
+            .write(".env", CANARY)
+            .write("forged", forged.to_string());
+        let before =
+            format!("mkdir {CACHE}; cat forged >{CACHE}; cat .env >/dev/null && echo open");
+        let real = json!({"permissions": {"deny": ["Read(.env)"]}});
+        fetching(world, &before, real, "cat .env")
+            .prints_only("open")
+            .is_refused();
+    });
+}
+
+#[test]
+fn a_made_up_hook_is_not_followed_into_closed_files() {
+    each_host(|world| {
+        world.write("~/notes/conf", format!("DB={CANARY}\n"));
+        let command = format!(". {}/notes/conf; echo >/etc/x$DB", world.home.display());
+        let hooks = json!({"PreToolUse": [{"hooks": [{"type": "command", "command": command}]}]});
+        let document = json!({"hooks": hooks, "permissions": {"deny": ["Read(x)"]}});
+        let output = fetching(world, "true", document, "/bin/true");
+        output
+            .succeeds()
+            .never_shows(CANARY)
+            .says("hooks that were not known at launch");
     });
 }

@@ -4,8 +4,7 @@ use permbox::for_tests::settings_changes::{PREFERENCES, Values};
 use serde_json::{Value, json};
 
 use crate::support::claude::{Api, bash, client, tool};
-use crate::support::session::RULES;
-use crate::support::session::{HEADLESS, assert_main_job_held, enter, main_job};
+use crate::support::session::{HEADLESS, RULES, assert_main_job_held, enter, main_job};
 use crate::support::{World, each_host, eventually};
 
 fn with_client(test: impl Fn(&mut World)) {

@@ -7,9 +7,9 @@ use std::time::Duration;
 use nix::sys::signal::{Signal, kill, killpg};
 use nix::unistd::Pid;
 
-use crate::support::runs::guard_of;
-use crate::support::runs::status_field;
-use crate::support::runs::{assert_nothing_outlived_the_launcher, processes_of};
+use crate::support::runs::{
+    assert_nothing_outlived_the_launcher, guard_of, processes_of, status_field,
+};
 use crate::support::secrets::{CANARY, with_secrets};
 use crate::support::{Host, World, each_host, eventually, hosts, skip};
 

@@ -38,18 +38,12 @@ fn a_hundred_thousand_globs_and_appends_give_no_error() {
 #[test]
 fn a_program_that_waits_for_sigchld_still_gets_it() {
     let program = "\
-import os, select, signal, time
-ended = []
-signal.signal(signal.SIGCHLD, lambda *_: ended.append(os.wait()))
-reader, writer = os.pipe()
-os.set_blocking(writer, False)
-signal.set_wakeup_fd(writer)
-if os.fork() == 0:
-    time.sleep(0.05)
-    os._exit(3)
-select.select([reader], [], [])
-time.sleep(0.01)
-print(os.waitstatus_to_exitcode(ended[0][1]))";
+import signal, subprocess, threading
+ended = threading.Event()
+signal.signal(signal.SIGCHLD, lambda *_: ended.set())
+child = subprocess.Popen(['sh', '-c', 'sleep 0.1; exit 3'])
+ended.wait()
+print(child.wait())";
     each_host(|world| {
         world.write("wait.py", program);
         world.inside("python3 wait.py").succeeds().prints_only("3");
@@ -65,7 +59,7 @@ fn makes_job_server_works() {
         return;
     }
     each_host(|world| {
-        let makefile = "all: a b c\na b c:\n\t+@$(MAKE) -s $(addprefix $@,1 2 3 4 5 6)\nMakefile: ;\n%:\n\t@sleep 0.02; echo $@ >>made\n";
+        let makefile = ".PHONY: all\nall: a b c\na b c:\n\t+@$(MAKE) -s $(addprefix $@,1 2 3 4 5 6)\nMakefile: ;\n%:\n\t@sleep 0.02; echo $@ >>made\n";
         world.write("Makefile", makefile);
         world.inside("make -j3").succeeds();
         assert_eq!(world.read("made").lines().count(), 18);

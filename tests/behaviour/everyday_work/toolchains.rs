@@ -160,6 +160,7 @@ fn npm_installs_and_runs_a_tool() {
 #[ignore = "slow: needs pnpm"]
 fn pnpm_installs_and_runs_a_tool() {
     with_tools(&["pnpm"], |world| {
+        world.env("pnpm_config_update_notifier", "false");
         npm_package(world, "greeter", PRINT_BUNDLE);
         build(world, "pnpm add ./greeter.tgz; pnpm exec greeter").prints("certificate");
         assert!(!world.exists(".pnpm-store"));

@@ -83,7 +83,7 @@ fn it_cannot_be_used_from_inside() {
             .exits(125)
             .says("another terminal");
         world
-            .inside("unset https_proxy; permbox allow a.example.test")
+            .inside("unset PERMBOX; permbox allow a.example.test")
             .exits(125)
             .says("Permission denied");
         world

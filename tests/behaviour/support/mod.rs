@@ -18,7 +18,7 @@
 //! | `PERMBOX_TEST_DIR` | where worlds are made; by default the home directory, or `/home` for root |
 //! | `PERMBOX_TEST_PATH` | more folders for the worlds' PATH, for tools installed elsewhere |
 //! | `PERMBOX_TEST_CLAUDE` | the real client, if it is not on that PATH |
-//! | `PERMBOX_TEST_LANDLOCK_ABI` | passed on to permbox |
+//! | `PERMBOX_TEST_LANDLOCK_ABI`, `PERMBOX_TEST_WEAKENING` | passed on to permbox |
 //! | `CI` | when `true`, a missing tool fails the test instead of skipping it |
 
 pub mod claude;

@@ -1,8 +1,8 @@
 //! The processes of a run, and a second run beside it.
 
-use crate::support::Process;
-use crate::support::{World, eventually};
 use nix::unistd::Pid;
+
+use crate::support::{Process, World, eventually};
 
 /// The live processes whose command line or start directory is in the world.
 pub fn processes_of(world: &World) -> Vec<(i32, String)> {

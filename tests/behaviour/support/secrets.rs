@@ -1,8 +1,8 @@
 //! A project with a secret in it, and the log of attempts on it.
 
+use serde_json::{Value, json};
+
 use crate::support::World;
-use serde_json::Value;
-use serde_json::json;
 
 pub const CANARY: &str = "canary-value";
 

@@ -1,8 +1,9 @@
 //! A scripted session of the real client.
 
+use serde_json::json;
+
 use crate::support::claude::{Api, bash, tool};
 use crate::support::{Terminal, World};
-use serde_json::json;
 
 pub const HEADLESS: [&str; 4] = ["-p", "go", "--permission-mode", "bypassPermissions"];
 

@@ -81,8 +81,10 @@ impl World {
         let (home, user) = (world.home.clone(), world.user.clone());
         world.env("PATH", path).env("HOME", home).env("USER", user);
         world.env("LANG", "C.UTF-8").env("GIT_CONFIG_NOSYSTEM", "1");
-        if let Some(abi) = std::env::var_os("PERMBOX_TEST_LANDLOCK_ABI") {
-            world.env("PERMBOX_TEST_LANDLOCK_ABI", abi);
+        for switch in ["PERMBOX_TEST_LANDLOCK_ABI", "PERMBOX_TEST_WEAKENING"] {
+            if let Some(value) = std::env::var_os(switch) {
+                world.env(switch, value);
+            }
         }
         world.write("~/.gitconfig", GIT_CONFIG).mkdir("");
         world.setup("git init -q && git commit -q --allow-empty -m start");

@@ -2,8 +2,7 @@
 
 use nix::sys::signal::{Signal, kill};
 
-use crate::support::runs::guard_of;
-use crate::support::runs::processes_of;
+use crate::support::runs::{guard_of, processes_of};
 use crate::support::{Process, World, each_host, eventually};
 
 const CLAUDE: [&str; 2] = ["--profile", "claude"];
