@@ -4,6 +4,8 @@ on:
   push:
     branches: [main]
   pull_request:
+  schedule:
+    - cron: "0 3 * * *"
 
 permissions:
   contents: read
@@ -28,6 +30,7 @@ jobs:
           init-shell: none
       - name: Allow unprivileged user namespaces
         run: echo 0 >/proc/sys/kernel/apparmor_restrict_unprivileged_userns
-      - run: rustup component add clippy rustfmt
+      - run: rustup component add clippy rustfmt && rustup target add aarch64-unknown-linux-gnu
       - run: git config --global --add safe.directory "$PWD"
-      - run: .ci/run
+      - run: .ci/run ${{ github.event_name == 'schedule' && 'full' || '' }}
+      - run: /opt/permbox-tools/bin/cargo-deny --locked check advisories
