@@ -72,6 +72,19 @@ pub fn matches_pieces<'a>(
         .is_some()
 }
 
+/// Whether `word` is one of the space-separated words of `list`.
+pub fn listed(list: &str, word: &str) -> bool {
+    list.split(' ').any(|known| known == word)
+}
+
+/// Splits what follows a URL's `://` into its `user:password`, its `host:port` and the rest.
+pub fn split_url(text: &str) -> (Option<&str>, &str, &str) {
+    // Browsers and Node end the authority at a backslash too.
+    let (authority, rest) = text.split_at(text.find(['/', '?', '#', '\\']).unwrap_or(text.len()));
+    let (login, host) = authority.rsplit_once('@').unzip();
+    (login, host.unwrap_or(authority), rest)
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -86,17 +99,4 @@ mod tests {
         assert_eq!(shell_word("a/b.c:1"), "a/b.c:1");
         assert_eq!(shell_word("it's $(x)"), r"'it'\''s $(x)'");
     }
-}
-
-/// Whether `word` is one of the space-separated words of `list`.
-pub fn listed(list: &str, word: &str) -> bool {
-    list.split(' ').any(|known| known == word)
-}
-
-/// Splits what follows a URL's `://` into its `user:password`, its `host:port` and the rest.
-pub fn split_url(text: &str) -> (Option<&str>, &str, &str) {
-    // Browsers and Node end the authority at a backslash too.
-    let (authority, rest) = text.split_at(text.find(['/', '?', '#', '\\']).unwrap_or(text.len()));
-    let (login, host) = authority.rsplit_once('@').unzip();
-    (login, host.unwrap_or(authority), rest)
 }
