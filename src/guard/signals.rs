@@ -12,7 +12,7 @@ use crate::base::path::base_name;
 use crate::base::text::listed;
 
 /// The shells that handle SIGCHLD without `SA_RESTART`, by the name of their file.
-const SHELLS: &str = "sh dash ash busybox mksh yash posh";
+const SHELLS: &str = "sh dash ash busybox ksh ksh93 mksh yash posh";
 
 fn is_shell(caller: &Caller) -> bool {
     let program = caller

@@ -22,12 +22,11 @@ use crate::state::removed_files;
 use crate::state::removed_rules::restrictions;
 use crate::sys;
 
-/// What restricts besides the lists of deny rules. The allowed hosts can only keep a host that is open.
-const OTHER_KEYS: [&[&str]; 3] = [
-    &["policyHelpers"],
-    &["sandbox", "network", "allowManagedDomainsOnly"],
-    &["sandbox", "network", "allowedDomains"],
-];
+/// What restricts besides the lists of deny rules. Only denials are taken from the policy that
+/// they give, so an allow rule can do no more than keep a host open.
+const OTHER_KEYS: &str = "policyHelpers permissions.allow sandbox.allowUnsandboxedCommands \
+    sandbox.credentials.preset sandbox.network.allow sandbox.network.allowedDomains \
+    sandbox.network.allowManagedDomainsOnly sandbox.network.strictAllowlist";
 /// Each one makes every file call a little slower.
 const MAX_UPDATES: usize = 16;
 
@@ -76,8 +75,11 @@ impl ServerSettings {
 
         // Nothing else is loaded: to follow a hook, the supervisor would read the files that it names.
         let mut document = restrictions(&content);
-        for keys in OTHER_KEYS {
-            if let Some(Ok(value)) = root.at(keys).map(|node| serde_json::from_str(node.text())) {
+        for keys in OTHER_KEYS
+            .split(' ')
+            .map(|keys| Vec::from_iter(keys.split('.')))
+        {
+            if let Some(Ok(value)) = root.at(&keys).map(|node| serde_json::from_str(node.text())) {
                 *keys.iter().fold(&mut document, |at, key| &mut at[key]) = value;
             }
         }

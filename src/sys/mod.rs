@@ -46,7 +46,8 @@ pub fn has_writers(file: BorrowedFd) -> Result<bool, Errno> {
     // The kernel grants a read lease only on a file that has no writer.
     match lease(libc::F_RDLCK) {
         Err(Errno::AGAIN) => Ok(true),
-        granted => granted.and_then(|_| lease(libc::F_UNLCK)).map(|_| false),
+        // The release fails if another thread that asks the same has just released the lease.
+        granted => granted.map(|_| _ = lease(libc::F_UNLCK)).map(|()| false),
     }
 }
 

@@ -170,24 +170,29 @@ impl Staging {
     }
 
     /// Commits closed drafts. It runs before every trapped call, so that a program finds what it
-    /// has just written. A check can be slow, so no other process waits for it while the writer lives.
+    /// has just written. A search of git's history can be slow, so while the writer lives, only the
+    /// writer waits for one.
     pub fn commit_closed(&self, guard: &Guard, caller: Option<&Caller>) {
         if !self.any.load(Ordering::Acquire) {
             return;
         }
         guard.await_handovers();
         let drafts = self.drafts.lock().clone();
-        for draft in drafts {
+        let process = caller.and_then(|caller| caller.process().ok());
+        for draft in &drafts {
             let is_orphan = || guard.proc.lineage(draft.process).is_err();
-            let is_awaited = draft.kind == Protected::ServerSettings
-                || caller.is_none_or(|caller| caller.process() == Ok(draft.process))
+            // An earlier draft of the same file goes first, or it would replace the later one.
+            let is_callers =
+                |own: &Arc<Draft>| Some(own.process) == process && own.path == draft.path;
+            let is_awaited = !matches!(draft.kind, Protected::Tracked | Protected::Settings)
+                || drafts.iter().any(is_callers)
                 || is_orphan();
             // Where leases are switched off, only the writer's end shows that it is done.
             let is_open =
                 || sys::has_writers(draft.content.as_fd()).unwrap_or_else(|_| !is_orphan());
             if is_awaited && !is_open() {
                 // The supervisor records a failure. There is no caller left to tell.
-                let _ = self.commit(guard, &draft);
+                let _ = self.commit(guard, draft);
             }
         }
     }

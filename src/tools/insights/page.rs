@@ -92,7 +92,7 @@ fn render(insights: &Insights) -> String {
 <head>
 <meta charset="utf-8">
 <meta name="viewport" content="width=device-width, initial-scale=1">
-<meta http-equiv="Content-Security-LoadedPolicy" content="default-src 'none'; style-src 'unsafe-inline'">
+<meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'">
 <title>permbox insights</title>
 <style>{STYLE}</style>
 </head>

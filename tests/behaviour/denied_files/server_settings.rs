@@ -115,3 +115,23 @@ fn a_made_up_hook_is_not_followed_into_closed_files() {
             .says("hooks that were not known at launch");
     });
 }
+
+#[test]
+fn a_refresh_keeps_the_hosts_that_the_server_allows() {
+    let host = "b.example.test";
+    let allows = [
+        json!({"permissions": {"deny": ["Read(x)"], "allow": [format!("WebFetch(domain:{host})")]}}),
+        json!({"sandbox": {"network": {"allow": [{"domain": host}], "deny": ["c.example.test"]}}}),
+    ];
+    let count = format!("grep -c {host} /etc/hosts");
+    each_host(|world| {
+        for document in &allows {
+            world.write(CACHE, document.to_string());
+            fetching(world, &count, document.clone(), &count).prints_only("1\n1");
+            let without = json!({"permissions": {"deny": ["Read(x)"]}});
+            fetching(world, &count, without, &count).prints_only("1\n0");
+            world.write(CACHE, "{}");
+            fetching(world, &count, document.clone(), &count).prints_only("0\n0");
+        }
+    });
+}

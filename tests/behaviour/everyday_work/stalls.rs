@@ -148,3 +148,28 @@ fn protected_files_are_checked_out_with_no_inotify_left() {
         assert_eq!(world.read(".mcp.json"), "{}");
     });
 }
+
+#[test]
+fn another_process_sees_a_closed_protected_file_and_its_later_write_stays() {
+    let program = "\
+import os, time
+path = '.git/rebase-merge/git-rebase-todo'
+for turn in range(20):
+    (ready, tell), (done, answer) = os.pipe(), os.pipe()
+    if os.fork() == 0:
+        os.read(ready, 1)
+        seen = open(path).read()
+        with open(path, 'w') as file: file.write('# second ' + seen)
+        os.write(answer, b'.')
+        os._exit(0)
+    with open(path, 'w') as file:
+        file.write(f'# first {turn}')
+        time.sleep(0.02)
+    os.write(tell, b'.')
+    os.read(done, 1)
+    assert open(path).read() == f'# second # first {turn}', open(path).read()";
+    each_host(|world| {
+        world.mkdir(".git/rebase-merge").write("turns.py", program);
+        world.inside("python3 turns.py").succeeds();
+    });
+}

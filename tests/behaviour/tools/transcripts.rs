@@ -322,6 +322,7 @@ fn insights_name_the_friction_and_its_cure_on_an_inert_page() {
     assert!(
         page.contains("WebFetch(domain:docs.example.test)")
             && page.contains("Read(&lt;script&gt;)")
+            && page.contains(r#"http-equiv="Content-Security-Policy" content="default-src 'none'"#)
     );
     assert!(
         ["<script", "src=", "href="]
