@@ -29,12 +29,12 @@ pub fn run(group: &str, bytes: &[u8]) {
         "settings" => {
             _ = Source::empty(Scope::Project, "/x".into(), root).read(text.to_string(), root, root);
             _ = rule::Form::parse(&text, Effect::Deny);
-            _ = settings_changes::vet(first, second);
-            _ = settings_changes::vet(b"{}", bytes);
+            _ = settings_changes::validate(first, second);
+            _ = settings_changes::validate(b"{}", bytes);
         }
         "git" => {
             _ = config::parse(bytes);
-            _ = steps::vet(Path::new("git-rebase-todo"), first, second.to_vec());
+            _ = steps::validate(Path::new("git-rebase-todo"), first, second.to_vec());
         }
         "shell" => _ = shell::parse(&text),
         "messages" => {

@@ -66,6 +66,19 @@ pub fn read_bounded(path: &Path, limit: u64) -> io::Result<Option<Vec<u8>>> {
     Ok(Some(bytes))
 }
 
+/// As [`read_bounded`], and empty if the file cannot be read.
+pub fn read_or_empty(path: &Path, limit: u64) -> Vec<u8> {
+    read_bounded(path, limit).ok().flatten().unwrap_or_default()
+}
+
+/// Every entry of `folder`, or an error. A missing folder has none.
+pub fn list(folder: &Path) -> io::Result<Vec<std::fs::DirEntry>> {
+    match folder.read_dir() {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(Vec::new()),
+        entries => entries?.collect(),
+    }
+}
+
 /// A file in memory that holds `content`.
 pub fn memory_file(content: &[u8]) -> Result<OwnedFd> {
     let mut file = File::from(rustix::fs::memfd_create(c"permbox", MemfdFlags::CLOEXEC)?);

@@ -16,10 +16,8 @@ const BYTE_ORDER_MARK: char = '\u{feff}';
 
 /// Reads a settings file as text; `None` if there is none.
 pub fn read(path: &Path) -> Result<Option<String>, Flaw> {
-    let bytes = read_bounded(path, MAX_FILE_BYTES).map_err(|error| Flaw {
-        position: None,
-        cause: format!("cannot read the file: {error}"),
-    })?;
+    let bytes = read_bounded(path, MAX_FILE_BYTES)
+        .map_err(|error| Flaw::of_file(format!("cannot read the file: {error}")))?;
     bytes.map(decode).transpose()
 }
 
@@ -53,6 +51,11 @@ pub struct Flaw {
 }
 
 impl Flaw {
+    pub fn of_file(cause: impl Into<String>) -> Self {
+        let (position, cause) = (None, cause.into());
+        Self { position, cause }
+    }
+
     /// `file:line:column: cause`
     pub fn describe(&self, file: &str) -> String {
         match self.position {
@@ -121,6 +124,11 @@ pub fn parse(document: &str) -> Result<Option<Node<'_>>, Flaw> {
         }
         None => Ok(Some(root)),
     }
+}
+
+/// As [`parse`], and `None` for a damaged document too.
+pub fn root(document: &str) -> Option<Node<'_>> {
+    parse(document).ok().flatten()
 }
 
 fn too_deep_at(document: &str) -> Option<usize> {

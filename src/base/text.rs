@@ -77,6 +77,19 @@ pub fn listed(list: &str, word: &str) -> bool {
     list.split(' ').any(|known| known == word)
 }
 
+/// A camelCase or kebab-case name in snake_case.
+pub fn snake_case(name: &str) -> String {
+    let (mut snake, mut previous) = (String::new(), ' ');
+    for character in name.replace('-', "_").chars() {
+        snake.extend(
+            (character.is_ascii_uppercase() && !previous.is_ascii_uppercase()).then_some('_'),
+        );
+        snake.push(character.to_ascii_lowercase());
+        previous = character;
+    }
+    snake
+}
+
 /// Splits what follows a URL's `://` into its `user:password`, its `host:port` and the rest.
 pub fn split_url(text: &str) -> (Option<&str>, &str, &str) {
     // Browsers and Node end the authority at a backslash too.

@@ -115,7 +115,7 @@ impl SettingsFile {
     }
 
     fn node(&self, keys: &[&str]) -> Option<Node<'_>> {
-        json::parse(&self.text).ok()??.at(keys)
+        json::root(&self.text)?.at(keys)
     }
 }
 

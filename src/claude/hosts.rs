@@ -3,7 +3,7 @@
 use super::providers::{self, Lookup, PROVIDERS};
 use crate::policy::hosts::host::{Host, Url};
 
-/// The API (which also vets `WebFetch`, on every provider), login and token refresh.
+/// The API (which also checks `WebFetch`, on every provider), login and token refresh.
 const ALWAYS: [&str; 4] = [
     "api.anthropic.com",
     "claude.ai",

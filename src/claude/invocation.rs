@@ -9,25 +9,28 @@ use anyhow::{Context, Result, bail};
 use super::flags::{self, Values};
 use crate::base::environment::Environment;
 use crate::base::path::base_name;
+use crate::base::text::listed;
 use crate::policy::rule::Scope;
 
 const PACKAGE: &str = "@anthropic-ai/claude-code";
 
 /// Programs that start the program named among their arguments, with the options of theirs that take a value.
-const LAUNCHERS: [(&str, &[&str]); 12] = [
-    ("npx", &["-p", "--package", "--registry", "--cache"]),
-    ("npm", &["-p", "--package", "--registry", "--cache"]),
-    ("pnpm", &["--package"]),
-    ("pnpx", &["--package"]),
-    ("yarn", &["-p", "--package"]),
-    ("bunx", &["-p", "--package"]),
-    ("bun", &[]),
-    ("node", &["-r", "--require"]),
-    ("env", &["-u", "--unset"]),
-    ("nice", &["-n"]),
-    ("nohup", &[]),
-    ("timeout", &["-k", "-s", "--kill-after", "--signal"]),
+const LAUNCHERS: [(&str, &str); 12] = [
+    ("npx", "-p --package --registry --cache"),
+    ("npm", "-p --package --registry --cache"),
+    ("pnpm", "--package"),
+    ("pnpx", "--package"),
+    ("yarn", "-p --package"),
+    ("bunx", "-p --package"),
+    ("bun", ""),
+    ("node", "-r --require"),
+    ("env", "-u --unset"),
+    ("nice", "-n"),
+    ("nohup", ""),
+    ("timeout", "-k -s --kill-after --signal"),
 ];
+const FILE_FLAGS: &str = "--mcp-config --plugin-dir --plugin-dir-no-mcp --agents --debug-file \
+    --system-prompt-file --append-system-prompt-file --append-subagent-system-prompt-file";
 const LAUNCHER_VERBS: [&str; 3] = ["exec", "dlx", "x"];
 
 /// With `--args-from-env`, this variable holds the arguments as a JSON list.
@@ -196,14 +199,7 @@ impl Invocation {
             "--allowedTools" | "--allowed-tools" => self.allowed_tools.extend(rules()),
             "--setting-sources" => self.setting_sources = Some(rules().collect()),
             "--add-dir" => self.add_dirs.extend(values.into_iter().map(PathBuf::from)),
-            "--mcp-config"
-            | "--plugin-dir"
-            | "--plugin-dir-no-mcp"
-            | "--agents"
-            | "--system-prompt-file"
-            | "--append-system-prompt-file"
-            | "--append-subagent-system-prompt-file"
-            | "--debug-file" => {
+            _ if listed(FILE_FLAGS, flag) => {
                 self.file_flags
                     .extend(values.into_iter().map(|value| (flag.to_owned(), value)));
             }
@@ -239,11 +235,11 @@ impl Invocation {
 }
 
 fn find_program(words: &[&str]) -> Option<usize> {
-    let mut valued_options: Option<&[&str]> = None;
+    let mut valued_options: Option<&str> = None;
     let mut words = words.iter().enumerate();
     while let Some((index, &word)) = words.next() {
         if let Some(options) = valued_options {
-            if options.contains(&word) {
+            if word.starts_with('-') && listed(options, word) {
                 words.next();
             }
             if word.starts_with('-') || word.contains('=') {

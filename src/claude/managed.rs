@@ -116,10 +116,7 @@ impl Loader<'_> {
                 .rev()
                 .for_each(|file| self.file(Scope::Managed, file, cwd)),
             Err(error) => {
-                let flaw = Flaw {
-                    position: None,
-                    cause: format!("cannot list the folder: {error}"),
-                };
+                let flaw = Flaw::of_file(format!("cannot list the folder: {error}"));
                 self.add(file_source(Scope::Managed, &drop_ins, cwd), Err(flaw));
             }
         }
@@ -170,7 +167,7 @@ impl Settings {
     /// replace the files, but only in sessions that fetch them, so the two must agree.
     fn drops_other_denials(&self) -> bool {
         let has_keys = |source: &Source| {
-            let root = json::parse(&source.document).ok().flatten();
+            let root = json::root(&source.document);
             root.is_some_and(|root| !root.pairs().is_empty())
         };
         let mut server = self
@@ -251,13 +248,8 @@ fn is_file(source: &Source) -> bool {
 
 /// The visible `*.json` files of a folder, sorted; later ones take precedence.
 fn drop_in_files(folder: &Path) -> std::io::Result<Vec<PathBuf>> {
-    let entries = match folder.read_dir() {
-        Err(error) if error.kind() == ErrorKind::NotFound => return Ok(Vec::new()),
-        other => other?,
-    };
     let mut files = Vec::new();
-    for entry in entries {
-        let entry = entry?;
+    for entry in crate::base::files::list(folder)? {
         let name = entry.file_name();
         let name = name.as_encoded_bytes();
         if name.ends_with(b".json") && !name.starts_with(b".") && !entry.file_type()?.is_dir() {

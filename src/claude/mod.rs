@@ -1,4 +1,4 @@
-//! All knowledge of Claude Code: its settings, rule syntax and command line.
+//! Claude Code's settings, rule syntax and command line.
 
 pub mod commands;
 pub mod editor;

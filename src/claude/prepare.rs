@@ -206,10 +206,7 @@ fn overlay(own: Option<&Source>, variables: &[(&str, &str)]) -> Result<Value> {
 
 /// The source's JSON with each `/x` spelled out, since that starts at the folder of whichever file it is in.
 fn anchored_copy(source: &Source) -> Result<Value> {
-    let text = json::parse(&source.document)
-        .ok()
-        .flatten()
-        .map_or("{}", |root| root.text());
+    let text = json::root(&source.document).map_or("{}", |root| root.text());
     let mut document: Value =
         serde_json::from_str(text).with_context(|| format!("cannot pass on {}", source.name))?;
     let anchor = literal_pattern(source.anchor.to_string_lossy().trim_end_matches('/'));

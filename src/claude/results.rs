@@ -69,9 +69,9 @@ impl Refusals {
             self.sessions
                 .extend(result["session_id"].as_str().map(OsString::from));
             for refused in items(&result["permission_denials"]) {
-                let call = Call::new(&refused["tool_name"], &refused["tool_input"]);
-                let id = refused["tool_use_id"].as_str().unwrap_or(&call.text);
-                self.by_call_id.insert(id.to_owned(), call.denial(None));
+                let call = spell(&refused["tool_name"], &refused["tool_input"]);
+                let id = refused["tool_use_id"].as_str().unwrap_or(&call);
+                self.by_call_id.insert(id.to_owned(), denial(&call, None));
             }
         }
     }
@@ -123,12 +123,12 @@ impl Refusals {
             saw_decision |= decision.is_object();
             for block in items(&record["message"]["content"]) {
                 if let Some(id) = block["id"].as_str().filter(|_| block["type"] == "tool_use") {
-                    calls.insert(id.to_owned(), Call::new(&block["name"], &block["input"]));
+                    calls.insert(id.to_owned(), spell(&block["name"], &block["input"]));
                 } else if let Some(id) = block["tool_use_id"].as_str() {
                     let call = calls.remove(id);
                     if decision["decision"] == "reject" {
-                        let call = call.unwrap_or_else(|| Call::new(&Value::Null, &Value::Null));
-                        let denial = call.denial(decision["ruleSource"].as_str());
+                        let call = call.unwrap_or_else(|| spell(&Value::Null, &Value::Null));
+                        let denial = denial(&call, decision["ruleSource"].as_str());
                         self.by_call_id.insert(id.to_owned(), denial);
                     }
                     // A malformed call is turned away before any decision.
@@ -164,41 +164,34 @@ fn items(list: &Value) -> &[Value] {
 }
 
 /// A tool call, spelled as `permbox check` takes it.
-struct Call {
-    text: String,
+fn spell(tool: &Value, input: &Value) -> String {
+    let tool = tool.as_str().unwrap_or("an unrecorded tool");
+    let subjects = ["command", "file_path", "notebook_path", "url", "path"];
+    match subjects.iter().find_map(|key| input[key].as_str()) {
+        Some(subject) => format!("{tool}({subject})"),
+        None => tool.to_owned(),
+    }
 }
 
-impl Call {
-    fn new(tool: &Value, input: &Value) -> Self {
-        let tool = tool.as_str().unwrap_or("an unrecorded tool");
-        let subjects = ["command", "file_path", "notebook_path", "url", "path"];
-        let text = match subjects.iter().find_map(|key| input[key].as_str()) {
-            Some(subject) => format!("{tool}({subject})"),
-            None => tool.to_owned(),
-        };
-        Self { text }
-    }
-
-    fn denial(&self, rule_source: Option<&str>) -> Denial {
-        let check = format!("`permbox check {}`", shell_word(&self.text));
-        let cause = match rule_source {
-            Some(scope) => Cause {
-                rule: "a permission rule".to_owned(),
-                source: format!("Claude Code, {scope}"),
-                fix: format!("change the rule that {check} names"),
-            },
-            None => Cause {
-                rule: "permission was not given".to_owned(),
-                source: "Claude Code".to_owned(),
-                fix: format!("allow it in permissions.allow or --allowedTools; {check} says why"),
-            },
-        };
-        Denial {
-            kind: Kind::Tool,
-            target: self.text.clone(),
-            program: "claude".to_owned(),
-            cause,
-        }
+fn denial(call: &str, rule_source: Option<&str>) -> Denial {
+    let check = format!("`permbox check {}`", shell_word(call));
+    let cause = match rule_source {
+        Some(scope) => Cause {
+            rule: "a permission rule".to_owned(),
+            source: format!("Claude Code, {scope}"),
+            fix: format!("change the rule that {check} names"),
+        },
+        None => Cause {
+            rule: "permission was not given".to_owned(),
+            source: "Claude Code".to_owned(),
+            fix: format!("allow it in permissions.allow or --allowedTools; {check} says why"),
+        },
+    };
+    Denial {
+        kind: Kind::Tool,
+        target: call.to_owned(),
+        program: "claude".to_owned(),
+        cause,
     }
 }
 

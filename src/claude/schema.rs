@@ -2,6 +2,7 @@
 //! Only keys that were seen to do so are listed, so that no working file is refused.
 
 use crate::base::json::{Flaw, Node};
+use crate::base::text::listed;
 
 enum Shape {
     Bool,
@@ -10,7 +11,7 @@ enum Shape {
     Whole(u32),
     /// As `Whole(0)`, but see [`Flaws::unset_ports`].
     Port,
-    OneOf(&'static [&'static str]),
+    OneOf(&'static str),
     /// Claude Code drops a bad element by itself.
     AnyList,
     List(&'static Shape),
@@ -30,7 +31,7 @@ const SETTINGS: Shape = Shape::Object(&[
     (
         "statusLine",
         Shape::Object(&[
-            ("type!", Shape::OneOf(&["command"])),
+            ("type!", Shape::OneOf("command")),
             ("command!", Shape::Text),
         ]),
     ),
@@ -56,7 +57,7 @@ const SETTINGS: Shape = Shape::Object(&[
         TEXTS,
     ),
     ("cleanupPeriodDays", Shape::Whole(1)),
-    ("disableAutoMode", Shape::OneOf(&["disable"])),
+    ("disableAutoMode", Shape::OneOf("disable")),
 ]);
 
 /// A malformed hook for any other event is dropped by itself.
@@ -70,19 +71,11 @@ const PERMISSIONS: Shape = Shape::Object(&[
     ("additionalDirectories", TEXTS),
     (
         "defaultMode",
-        Shape::OneOf(&[
-            "acceptEdits",
-            "auto",
-            "bypassPermissions",
-            "default",
-            "dontAsk",
-            "manual",
-            "plan",
-        ]),
+        Shape::OneOf("acceptEdits auto bypassPermissions default dontAsk manual plan"),
     ),
     (
         "disableBypassPermissionsMode disableAutoMode",
-        Shape::OneOf(&["disable"]),
+        Shape::OneOf("disable"),
     ),
     (
         "blockReadsOutsideWorkingDirectories blockWritesOutsideWorkingDirectories",
@@ -130,7 +123,7 @@ const SANDBOX: Shape = Shape::Object(&[
     ),
 ]);
 
-const CREDENTIAL_MODE: (&str, Shape) = ("mode!", Shape::OneOf(&["deny", "mask"]));
+const CREDENTIAL_MODE: (&str, Shape) = ("mode!", Shape::OneOf("deny mask"));
 
 /// The values in a settings document that Claude Code rejects.
 #[derive(Default)]
@@ -224,9 +217,7 @@ impl Shape {
                 .text()
                 .parse()
                 .is_ok_and(|number| is_whole_from(*least, number)),
-            Shape::OneOf(choices) => node
-                .as_str()
-                .is_some_and(|value| choices.contains(&&*value)),
+            Shape::OneOf(choices) => node.as_str().is_some_and(|value| listed(choices, &value)),
             Shape::AnyList | Shape::List(_) => node.is_array(),
             Shape::Object(_) => node.is_object(),
             Shape::Port | Shape::IfObject(_) => true,
@@ -239,7 +230,7 @@ impl Shape {
             Shape::Text => "a string".to_owned(),
             Shape::Whole(least) => format!("a whole number, {least} or more"),
             Shape::Port => "a port".to_owned(),
-            Shape::OneOf(choices) => format!("\"{}\"", choices.join("\" or \"")),
+            Shape::OneOf(choices) => format!("\"{}\"", choices.replace(' ', "\" or \"")),
             Shape::AnyList | Shape::List(_) => "a list, in [ ]".to_owned(),
             Shape::Object(_) | Shape::IfObject(_) => "an object, in { }".to_owned(),
         }

@@ -38,16 +38,7 @@ pub struct Settings {
 
 impl Settings {
     /// Fails on a file that Claude Code would ignore, since its deny rules would be lost with it.
-    pub fn load(
-        environment: &Environment,
-        invocation: Option<&Invocation>,
-        repository: Option<&Repository>,
-    ) -> Result<Settings> {
-        Self::load_from(environment, invocation, repository, Managed::default())
-    }
-
-    /// As [`Self::load`], with managed settings from `managed`.
-    pub fn load_from<'a>(
+    pub fn load<'a>(
         environment: &Environment,
         invocation: Option<&Invocation>,
         repository: Option<&Repository>,
@@ -403,10 +394,7 @@ impl<'a> Loader<'a> {
 
 /// Reads a file that the user named, and that must therefore exist.
 fn read_named(path: &Path) -> Result<Option<String>, Flaw> {
-    let missing = Flaw {
-        position: None,
-        cause: "the file does not exist".to_owned(),
-    };
+    let missing = Flaw::of_file("the file does not exist");
     json::read(path)?.ok_or(missing).map(Some)
 }
 

@@ -5,6 +5,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use crate::base::json::{self, Node};
+use crate::base::text::listed;
 
 const MAX_BYTES: usize = 1 << 20;
 const MAX_TEXT_BYTES: usize = 4096;
@@ -13,7 +14,7 @@ const MAX_TEXT_BYTES: usize = 4096;
 pub enum Values {
     Flag,
     Text,
-    OneOf(&'static [&'static str]),
+    OneOf(&'static str),
 }
 
 /// The keys that may be set or removed.
@@ -21,11 +22,8 @@ pub const PREFERENCES: [(&str, Values); 23] = [
     ("advisorModel", Values::Text),
     ("alwaysThinkingEnabled", Values::Flag),
     ("autoCompactEnabled", Values::Flag),
-    ("editorMode", Values::OneOf(&["normal", "vim"])),
-    (
-        "effortLevel",
-        Values::OneOf(&["low", "medium", "high", "xhigh"]),
-    ),
+    ("editorMode", Values::OneOf("normal vim")),
+    ("effortLevel", Values::OneOf("low medium high xhigh")),
     ("fastMode", Values::Flag),
     ("includeCoAuthoredBy", Values::Flag),
     ("language", Values::Text),
@@ -42,19 +40,11 @@ pub const PREFERENCES: [(&str, Values); 23] = [
     ("terminalProgressBarEnabled", Values::Flag),
     (
         "theme",
-        Values::OneOf(&[
-            "auto",
-            "dark",
-            "dark-ansi",
-            "dark-daltonized",
-            "light",
-            "light-ansi",
-            "light-daltonized",
-        ]),
+        Values::OneOf("auto dark dark-ansi dark-daltonized light light-ansi light-daltonized"),
     ),
-    ("tui", Values::OneOf(&["default", "fullscreen"])),
+    ("tui", Values::OneOf("default fullscreen")),
     ("verbose", Values::Flag),
-    ("viewMode", Values::OneOf(&["default", "focus", "verbose"])),
+    ("viewMode", Values::OneOf("default focus verbose")),
 ];
 
 pub struct Objection {
@@ -65,7 +55,7 @@ pub struct Objection {
 
 pub type Members<'a> = BTreeMap<String, Node<'a>>;
 
-pub fn vet(current: &[u8], candidate: &[u8]) -> Result<(), Objection> {
+pub fn validate(current: &[u8], candidate: &[u8]) -> Result<(), Objection> {
     let objection = |reason| Objection {
         reason,
         added_allow_rules: Vec::new(),
@@ -151,7 +141,7 @@ fn is_preference(key: &str, value: Option<Node>) -> bool {
         Values::Text => value
             .as_str()
             .is_some_and(|text| text.len() <= MAX_TEXT_BYTES),
-        Values::OneOf(choices) => value.as_str().is_some_and(|text| choices.contains(&&*text)),
+        Values::OneOf(choices) => value.as_str().is_some_and(|text| listed(choices, &text)),
     })
 }
 

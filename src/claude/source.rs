@@ -165,7 +165,7 @@ impl Source {
         if !self.document.contains(keys.last()?) && !self.document.contains(r"\u") {
             return None;
         }
-        json::parse(&self.document).ok()??.at(keys)
+        json::root(&self.document)?.at(keys)
     }
 
     pub fn is_true(&self, keys: &[&str]) -> bool {

@@ -8,7 +8,7 @@ use std::path::Path;
 
 use super::settings_changes::{Members, changed, document, members};
 use crate::base::json::Node;
-use crate::base::text::listed;
+use crate::base::text::{listed, snake_case};
 use crate::git::checkouts::{Places, resolve_plainly};
 
 /// Harmless, although their names or their text would suggest otherwise.
@@ -35,10 +35,14 @@ pub struct Saved {
     pub withheld: Vec<String>,
 }
 
-pub fn vet(places: &Places, current: Option<&[u8]>, candidate: Vec<u8>) -> Result<Saved, String> {
+pub fn validate(
+    places: &Places,
+    current: Option<&[u8]>,
+    candidate: Vec<u8>,
+) -> Result<Saved, String> {
     // The client starts afresh from a damaged file, and so does this.
     let before = members(document(current.unwrap_or_default()).unwrap_or_default());
-    // Given a blank file, the client would offer to restore a backup, and those are not vetted.
+    // Given a blank file, the client would offer to restore a backup, and those are not validated.
     let after = members(Some(document(&candidate)?.ok_or("it would be blank")?));
     let mut merger = Merger {
         places,
@@ -126,11 +130,8 @@ fn is_harmless(level: Level, key: &str, old: Option<Node>, new: Option<Node>) ->
     if is_known || level == Level::OwnProject && key == "hasTrustDialogAccepted" {
         return true;
     }
-    let words = words(key);
-    let has_one_of = |list: &str| {
-        list.split(' ')
-            .any(|word| words.iter().any(|own| own == word))
-    };
+    let name = snake_case(key);
+    let has_one_of = |list| name.split('_').any(|word| listed(list, word));
     if !has_one_of(RISKY_WORDS) {
         return has_one_of(RECORD_WORDS) || new.is_none_or(is_free_of_text);
     }
@@ -138,20 +139,6 @@ fn is_harmless(level: Level, key: &str, old: Option<Node>, new: Option<Node>) ->
     // The client writes its empty defaults along with everything else.
     [old, new].into_iter().flatten().all(is_empty)
         || has_one_of(RECORD_WORDS) && new.is_none_or(is_count)
-}
-
-/// The words of a camelCase or snake_case name, in lower case.
-fn words(key: &str) -> Vec<String> {
-    let mut spaced = String::new();
-    let mut previous = ' ';
-    for character in key.chars() {
-        if character.is_ascii_uppercase() && !previous.is_ascii_uppercase() {
-            spaced.push('_');
-        }
-        spaced.push(character.to_ascii_lowercase());
-        previous = character;
-    }
-    spaced.split(['_', '-']).map(String::from).collect()
 }
 
 fn is_empty(value: Node) -> bool {

@@ -7,8 +7,8 @@ use anyhow::Result;
 
 use super::options::Preview;
 use crate::base::environment::Environment;
-use crate::tools::check::check;
-use crate::tools::table::{Page, print_json};
+use crate::tools::check::{Verdict, check};
+use crate::tools::table::print_report;
 
 #[derive(clap::Args)]
 #[command(after_help = "Exits 1 if either denies.")]
@@ -27,12 +27,6 @@ pub struct Args {
 pub fn run(args: Args, environment: &Environment) -> Result<ExitCode> {
     let policy = Arc::new(args.preview.load(environment)?);
     let verdict = check(environment, policy, &args.call)?;
-    if args.json {
-        print_json(&verdict)?;
-    } else {
-        let mut page = Page::for_stdout(environment);
-        verdict.show(&mut page, environment);
-        page.print()?;
-    }
+    print_report(&verdict, Verdict::show, args.json, environment)?;
     Ok(ExitCode::from(u8::from(verdict.is_denied())))
 }

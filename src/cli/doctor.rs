@@ -6,7 +6,7 @@ use anyhow::Result;
 
 use crate::base::environment::Environment;
 use crate::tools::doctor;
-use crate::tools::table::print_json;
+use crate::tools::table::print_report;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -17,9 +17,6 @@ pub struct Args {
 
 pub fn run(args: Args, environment: &Environment) -> Result<ExitCode> {
     let report = doctor::examine(environment);
-    match args.json {
-        true => print_json(&report)?,
-        false => report.print(environment)?,
-    }
+    print_report(&report, doctor::Report::show, args.json, environment)?;
     Ok(ExitCode::from(u8::from(!report.ok)))
 }

@@ -7,7 +7,7 @@ use anyhow::Result;
 use super::options::Preview;
 use crate::base::environment::Environment;
 use crate::tools::explain::Explanation;
-use crate::tools::table::{Page, print_json};
+use crate::tools::table::print_report;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -22,12 +22,6 @@ pub struct Args {
 pub fn run(args: Args, environment: &Environment) -> Result<ExitCode> {
     let policy = args.preview.load(environment)?.into();
     let explanation = Explanation::new(environment, &policy);
-    if args.json {
-        print_json(&explanation)?;
-    } else {
-        let mut page = Page::for_stdout(environment);
-        explanation.show(&mut page, environment);
-        page.print()?;
-    }
+    print_report(&explanation, Explanation::show, args.json, environment)?;
     Ok(ExitCode::SUCCESS)
 }

@@ -1,4 +1,4 @@
-//! The options that `run`, `explain`, `check` and `verify` share.
+//! The options that `explain` and `check` share.
 
 use std::ffi::OsString;
 
@@ -10,19 +10,6 @@ use crate::rules::loaded::LoadedPolicy;
 use crate::state::config::Config;
 
 // Not a doc comment, which clap would print as the help of each subcommand.
-// Each flag is a key of [`Config`], so flags and config files cannot drift apart.
-#[derive(clap::Args)]
-pub struct Options {
-    #[command(flatten)]
-    config: Config,
-}
-
-impl Options {
-    pub fn into_config(self) -> Config {
-        self.config
-    }
-}
-
 // A run that is asked about rather than started.
 #[derive(clap::Args)]
 pub struct Preview {
@@ -31,11 +18,11 @@ pub struct Preview {
     command: Vec<OsString>,
 
     #[command(flatten)]
-    options: Options,
+    flags: Config,
 }
 
 impl Preview {
     pub fn load(self, environment: &Environment) -> Result<LoadedPolicy> {
-        rules::load(environment, self.options.into_config(), &self.command, None)
+        rules::load(environment, self.flags, &self.command, None)
     }
 }

@@ -5,14 +5,14 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 
-use super::options::Options;
 use crate::base::environment::Environment;
 use crate::launch;
+use crate::state::config::Config;
 
 #[derive(clap::Args)]
 pub struct Args {
     #[command(flatten)]
-    options: Options,
+    flags: Config,
 
     /// The command to run, and its arguments
     #[arg(required = true, trailing_var_arg = true, value_name = "COMMAND")]
@@ -20,7 +20,7 @@ pub struct Args {
 }
 
 pub fn run(args: Args, environment: &Environment) -> Result<ExitCode> {
-    let status = launch::run(environment, args.options.into_config(), &args.command)?;
+    let status = launch::run(environment, args.flags, &args.command)?;
     // Nothing is left to do but free memory, and the user is waiting.
     std::process::exit(status.into())
 }

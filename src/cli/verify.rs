@@ -5,9 +5,9 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 
-use super::options::Options;
 use crate::base::environment::Environment;
-use crate::tools::table::print_json;
+use crate::state::config::Config;
+use crate::tools::table::print_report;
 use crate::tools::verify;
 
 #[derive(clap::Args)]
@@ -19,17 +19,14 @@ pub struct Args {
     #[arg(long, hide = true)]
     inside: Option<PathBuf>,
     #[command(flatten)]
-    options: Options,
+    flags: Config,
 }
 
 pub fn run(args: Args, environment: &Environment) -> Result<ExitCode> {
     if let Some(folder) = args.inside {
         return verify::attempt_plan(&folder).map(|()| ExitCode::SUCCESS);
     }
-    let report = verify::verify(environment, args.options.into_config())?;
-    match args.json {
-        true => print_json(&report)?,
-        false => report.print(environment)?,
-    }
+    let report = verify::verify(environment, args.flags)?;
+    print_report(&report, verify::Report::show, args.json, environment)?;
     Ok(ExitCode::from(u8::from(!report.ok)))
 }

@@ -75,8 +75,8 @@ impl Shared {
             Host::Address(address) => vec![*address],
             Host::Name(name) => {
                 let lookup = self.resolver.look_up(name)?;
-                let patience = LOOKUP_LIMIT_BEHIND_PROXY.saturating_sub(lookup.started.elapsed());
-                within(patience, lookup.addresses())
+                let timeout = LOOKUP_LIMIT_BEHIND_PROXY.saturating_sub(lookup.started.elapsed());
+                within(timeout, lookup.addresses())
                     .await
                     .unwrap_or_default()
             }

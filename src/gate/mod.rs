@@ -1,7 +1,7 @@
 //! The gate: the sandbox's only way out, run by the supervisor.
 //!
 //! The guard hands over the far end of each outbound TCP connection, with the address that was asked
-//! for. That is the HTTP proxy, the nameserver, the stand-in address of a name, or a real address.
+//! for. That is the HTTP proxy, the nameserver, the made-up address of a name, or a real address.
 
 mod dial;
 pub mod hello;
@@ -33,7 +33,7 @@ use self::resolver::Resolver;
 use self::upstream::Upstream;
 use crate::base::denial::{Cause, Denial, Kind};
 use crate::base::environment::Environment;
-use crate::base::files::read_bounded;
+use crate::base::files::read_or_empty;
 use crate::base::relay::delivery::Delivery;
 use crate::base::relay::event_loop;
 use crate::base::relay::socket::Socket;
@@ -134,7 +134,7 @@ impl Gate {
     /// Takes the far end of the sandbox's connection to `to`, and judges it afresh. Returns at once.
     pub fn serve(&self, mut client: TcpStream, to: SocketAddr, program: String) {
         let to = destination(to);
-        let (visit, open) = Connection::begin(&self.0, program.clone());
+        let (connection, open) = Connection::begin(&self.0, program.clone());
         let outcome = if open > self.0.most_connections {
             let excess = format!("more than {} connections are open", self.0.most_connections);
             if to == PROXY.into() {
@@ -143,7 +143,7 @@ impl Gate {
             }
             Err(excess)
         } else {
-            let started = event_loop::spawn(move || visit.run(client, to));
+            let started = event_loop::spawn(move || connection.run(client, to));
             started.map_err(|error| format!("the gate cannot start: {error}"))
         };
         if let Err(rule) = outcome {
@@ -161,8 +161,7 @@ impl Gate {
 
     /// The sandbox's `/etc/hosts`, for resolvers that cannot ask the nameserver over TCP.
     pub fn hosts_file(&self) -> String {
-        let own_file = read_bounded("/etc/hosts".as_ref(), LARGEST_HOSTS_FILE);
-        let own_file = own_file.ok().flatten().unwrap_or_default();
+        let own_file = read_or_empty("/etc/hosts".as_ref(), LARGEST_HOSTS_FILE);
         let hostname = nix::unistd::gethostname().unwrap_or_default();
         let hosts = self.0.current_hosts();
         let is_allowed = |name: &&str| hosts.judge_lookup(&Host::Name((*name).to_owned())).is_ok();
@@ -195,7 +194,7 @@ impl Shared {
             .judge_address(&target.host, target.port, grant, address, is_own)
     }
 
-    /// `None` for a stand-in address that was never given out.
+    /// `None` for a made-up address that was never given out.
     fn target_at(&self, to: SocketAddr) -> Option<Target> {
         let host = if is_synthetic(to.ip()) {
             Host::Name(self.names.lock().name_at(to.ip())?.to_owned())
@@ -221,13 +220,13 @@ impl Shared {
 impl Connection {
     /// Also returns how many connections are open, with this one.
     fn begin(gate: &Arc<Shared>, program: String) -> (Self, u64) {
-        let visit = Self {
+        let connection = Self {
             gate: Arc::clone(gate),
             program,
             delivery: Cell::new(Some(Delivery::begin())),
         };
         (
-            visit,
+            connection,
             gate.open_connections.fetch_add(1, Ordering::Relaxed) + 1,
         )
     }

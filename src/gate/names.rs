@@ -5,7 +5,7 @@ use std::net::{IpAddr, Ipv4Addr};
 
 use crate::protocol::addresses::is_synthetic;
 
-const FIRST_STAND_IN: u32 = Ipv4Addr::new(127, 77, 1, 1).to_bits();
+const FIRST_ADDRESS: u32 = Ipv4Addr::new(127, 77, 1, 1).to_bits();
 
 /// An address is never given to a second name, because programs cache it.
 #[derive(Default)]
@@ -20,7 +20,7 @@ impl Names {
         if let Some(address) = self.addresses.get(name) {
             return Some(*address);
         }
-        let address = Ipv4Addr::from(FIRST_STAND_IN + u32::try_from(self.in_order.len()).ok()?);
+        let address = Ipv4Addr::from(FIRST_ADDRESS + u32::try_from(self.in_order.len()).ok()?);
         is_synthetic(address.into()).then(|| {
             self.in_order.push(name.to_owned());
             self.addresses.insert(name.to_owned(), address);
@@ -32,7 +32,7 @@ impl Names {
         let IpAddr::V4(address) = address.to_canonical() else {
             return None;
         };
-        let index = address.to_bits().checked_sub(FIRST_STAND_IN)?;
+        let index = address.to_bits().checked_sub(FIRST_ADDRESS)?;
         self.in_order.get(index as usize).map(String::as_str)
     }
 

@@ -8,7 +8,7 @@ use simple_dns::{CLASS, Packet, PacketFlag, QTYPE, RCODE, ResourceRecord, TYPE};
 
 use super::Connection;
 use crate::base::relay::event_loop::within;
-use crate::base::relay::socket::{PATIENCE, Parsed, Socket, malformed};
+use crate::base::relay::socket::{Parsed, REQUEST_TIMEOUT, Socket, malformed};
 use crate::policy::hosts::host::{Host, LOCALHOST};
 
 const LONGEST_QUERY: usize = 1024;
@@ -18,7 +18,7 @@ impl Connection {
     /// Ends in an error when the client closes, goes quiet or sends something else than a query.
     pub async fn nameserver(&self, client: &Socket) -> io::Result<()> {
         loop {
-            let query = within(PATIENCE, client.parse(LONGEST_QUERY, parse_frame)).await?;
+            let query = within(REQUEST_TIMEOUT, client.parse(LONGEST_QUERY, parse_frame)).await?;
             let reply = answer(&query, |host| self.addresses_of(host))?;
             let length = u16::try_from(reply.len()).map_err(malformed)?;
             client

@@ -9,7 +9,7 @@ use futures_lite::FutureExt;
 use super::message::{self, Body, LONGEST_HEAD, MOST_HEADERS, PlainRequest, Request, Response};
 use super::{Connection, Failure, Target};
 use crate::base::relay::event_loop::within;
-use crate::base::relay::socket::{PATIENCE, Socket, malformed};
+use crate::base::relay::socket::{REQUEST_TIMEOUT, Socket, malformed};
 use crate::base::relay::{Broken, transfer};
 use crate::base::text::printable;
 
@@ -27,10 +27,11 @@ impl Connection {
     pub async fn proxy(&self, client: &Socket) {
         let mut kept = None;
         while within(IDLE_LIMIT, client.has_more()).await.unwrap_or(false) {
-            let request = match within(PATIENCE, client.parse(LONGEST_HEAD, Request::parse)).await {
-                Ok(request) => request,
-                Err(error) => return client.part_with(&bad_request(&error)).await,
-            };
+            let request =
+                match within(REQUEST_TIMEOUT, client.parse(LONGEST_HEAD, Request::parse)).await {
+                    Ok(request) => request,
+                    Err(error) => return client.close_after(&bad_request(&error)).await,
+                };
             let (target, outcome) = match request {
                 Request::Connect(target) => {
                     let outcome = self.connect(client, &target).await;
@@ -44,7 +45,7 @@ impl Connection {
             match outcome {
                 Ok(Then::NextRequest) => {}
                 Ok(_) => return,
-                Err(failure) => return client.part_with(&self.explain(&target, failure)).await,
+                Err(failure) => return client.close_after(&self.explain(&target, failure)).await,
             }
         }
     }
@@ -92,7 +93,7 @@ impl Connection {
             Then::NextRequest => *kept = Some((target.clone(), server)),
             // An upstream proxy was asked for no upgrade, and may still be reading requests.
             Then::Tunnel if upstream.is_none() => self.tunnel(client, &server, target).await,
-            Then::Tunnel | Then::Close => client.part_with(b"").await,
+            Then::Tunnel | Then::Close => client.close_after(b"").await,
         }
         Ok(then)
     }
@@ -200,7 +201,7 @@ fn bad_request(error: &io::Error) -> Vec<u8> {
     match error.kind() {
         ErrorKind::TimedOut => reply(
             408,
-            &format!("the request took more than {PATIENCE:?} to arrive"),
+            &format!("the request took more than {REQUEST_TIMEOUT:?} to arrive"),
         ),
         ErrorKind::FileTooLarge => reply(
             431,

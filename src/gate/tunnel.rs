@@ -6,7 +6,7 @@ use super::hello::{ACCESS_DENIED, LONGEST_HELLO, server_name};
 use super::{Connection, Failure, Target};
 use crate::base::denial::Cause;
 use crate::base::relay::event_loop::within;
-use crate::base::relay::socket::{PATIENCE, Socket};
+use crate::base::relay::socket::{REQUEST_TIMEOUT, Socket};
 use crate::base::relay::{Broken, both_ways, to_end};
 use crate::policy::hosts::Net;
 use crate::policy::hosts::host::Host;
@@ -36,28 +36,30 @@ impl Connection {
     }
 
     async fn check_hello(&self, client: &Socket, target: &Target) -> Result<(), Broken> {
-        let (refused, cause) = match within(PATIENCE, client.parse(LONGEST_HELLO, server_name))
-            .await
-        {
-            Ok(Some(host)) if host != target.host => {
-                let asked = Target {
-                    host,
-                    port: target.port,
-                };
-                match self.judge_other_name(&asked, target) {
-                    Ok(()) => return Ok(()),
-                    Err(cause) => (asked, cause),
+        let (refused, cause) =
+            match within(REQUEST_TIMEOUT, client.parse(LONGEST_HELLO, server_name)).await {
+                Ok(Some(host)) if host != target.host => {
+                    let asked = Target {
+                        host,
+                        port: target.port,
+                    };
+                    match self.judge_other_name(&asked, target) {
+                        Ok(()) => return Ok(()),
+                        Err(cause) => (asked, cause),
+                    }
                 }
-            }
-            Ok(_) => return Ok(()),
-            Err(error) if error.kind() == ErrorKind::ConnectionReset => return Err(Broken::Source),
-            Err(error) => {
-                let rule = format!("the TLS hello cannot be read: {error}");
-                let fix =
-                    format!("send one whole hello, within {PATIENCE:?} and {LONGEST_HELLO} bytes");
-                (target.clone(), Cause::built_in(rule, fix))
-            }
-        };
+                Ok(_) => return Ok(()),
+                Err(error) if error.kind() == ErrorKind::ConnectionReset => {
+                    return Err(Broken::Source);
+                }
+                Err(error) => {
+                    let rule = format!("the TLS hello cannot be read: {error}");
+                    let fix = format!(
+                        "send one whole hello, within {REQUEST_TIMEOUT:?} and {LONGEST_HELLO} bytes"
+                    );
+                    (target.clone(), Cause::built_in(rule, fix))
+                }
+            };
         self.report(&refused, cause);
         client.write_all(&ACCESS_DENIED).await.ok();
         Err(Broken::Source)

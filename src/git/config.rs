@@ -1,6 +1,10 @@
 //! Reads a git configuration file as git's own parser does, so that both see the same keys.
 
+use std::path::Path;
+
 use anyhow::{Result, anyhow, ensure};
+
+use crate::base::files::read_or_empty;
 
 /// One variable. Bytes stay bytes: two values that differ must never compare equal.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -28,6 +32,11 @@ pub fn parse(content: &[u8]) -> Result<Vec<Entry>> {
         let line = 1 + read.iter().filter(|&&byte| byte == b'\n').count();
         anyhow!("line {line} is not valid")
     })
+}
+
+/// The variables in a git directory's `config`; none if it cannot be read or parsed.
+pub fn of_repository(git_dir: &Path) -> Vec<Entry> {
+    parse(&read_or_empty(&git_dir.join("config"), MAX_FILE_BYTES)).unwrap_or_default()
 }
 
 /// The value that git would use for `key`.

@@ -79,7 +79,7 @@ const NETWORK_SCHEMES: [&str; 6] = ["https", "http", "ssh", "git", "git+ssh", "s
 pub type Routes = BTreeSet<String>;
 
 /// Accepts `candidate` if it differs from `current` only in harmless keys. Gives the routes of both.
-pub fn vet(
+pub fn validate(
     places: &Places,
     path: &Path,
     current: &[u8],

@@ -6,7 +6,7 @@ use std::path::Path;
 use super::checkouts::{Places, resolve_plainly};
 use crate::policy::access::Protected;
 
-pub fn vet(places: &Places, path: &Path, candidate: &[u8]) -> Result<(), String> {
+pub fn validate(places: &Places, path: &Path, candidate: &[u8]) -> Result<(), String> {
     if places.is_own_git_file(path) {
         return Err("it says where this repository is".into());
     }

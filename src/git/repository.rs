@@ -83,8 +83,7 @@ impl Repository {
             let Some(store) = stores.get(index).cloned() else {
                 break;
             };
-            let list = read_bounded(&store.join("info/alternates"), MAX_POINTER_BYTES);
-            let list = list.ok().flatten().unwrap_or_default();
+            let list = files::read_or_empty(&store.join("info/alternates"), MAX_POINTER_BYTES);
             let lines = list.split(|&byte| byte == b'\n');
             let lines = lines.filter(|line| !line.is_empty() && !line.starts_with(b"#"));
             let paths = lines.map(|line| store.join(OsStr::from_bytes(line)));
@@ -166,8 +165,7 @@ fn pointer(file: &Path, prefix: &str) -> Option<PathBuf> {
 
 /// `core.worktree`, as git writes it for a submodule.
 fn configured_worktree(git_dir: &Path) -> Option<PathBuf> {
-    let config = read_bounded(&git_dir.join("config"), config::MAX_FILE_BYTES).ok()??;
-    let entries = config::parse(&config).ok()?;
+    let entries = config::of_repository(git_dir);
     let tree = config::last_value(&entries, "core.worktree")?;
     git_dir.join(OsStr::from_bytes(tree)).canonicalize().ok()
 }

@@ -9,7 +9,7 @@ use super::config_changes::is_plain_name;
 const ONLY_INSIDE: &[u8] = br#": "${PERMBOX:?this step was planned in the sandbox}"; "#;
 
 /// The bytes to store for `candidate`.
-pub fn vet(path: &Path, current: &[u8], candidate: Vec<u8>) -> Result<Vec<u8>, String> {
+pub fn validate(path: &Path, current: &[u8], candidate: Vec<u8>) -> Result<Vec<u8>, String> {
     // git runs `git-merge-STRATEGY`, and with a slash that is a path in the workspace.
     let is_harmless = match path.file_name().and_then(|name| name.to_str()) {
         Some("git-rebase-todo") => return Ok(confine_commands(current, &candidate)),

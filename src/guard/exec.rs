@@ -24,14 +24,7 @@ use crate::policy::decide::Operation;
 use crate::sys::{Result, process};
 
 /// Searched as well as PATH, which often lacks the `sbin` ones.
-const USUAL_FOLDERS: [&str; 6] = [
-    "/usr/local/bin",
-    "/usr/local/sbin",
-    "/usr/bin",
-    "/usr/sbin",
-    "/bin",
-    "/sbin",
-];
+const USUAL_FOLDERS: &str = "/usr/local/bin /usr/local/sbin /usr/bin /usr/sbin /bin /sbin";
 /// Programs that run the tool named by their first argument.
 const TOOLBOXES: [&str; 3] = ["busybox", "toybox", "coreutils"];
 /// A file with more names than this is a multi-call binary.
@@ -252,7 +245,7 @@ fn find_installed(policy: &Policy, search_path: &[PathBuf]) -> FxHashMap<FileId,
     let mut folders: Vec<_> = search_path
         .iter()
         .map(Path::new)
-        .chain(USUAL_FOLDERS.map(Path::new))
+        .chain(USUAL_FOLDERS.split(' ').map(Path::new))
         .collect();
     folders.sort_unstable();
     folders.dedup();

@@ -61,7 +61,7 @@ fn launch(
     if policy.access(&policy.workspace, true).reach == Reach::Write {
         privileges::require_writable_for_root(&policy.workspace)?;
     }
-    let journal = recorded
+    let denial_log = recorded
         .then(|| DenialLog::new(environment, policy.clone(), scratch.run_dir()))
         .transpose()?
         .map(Arc::new);
@@ -71,17 +71,17 @@ fn launch(
         Host::probe(),
         command,
         scratch.run_dir(),
-        journal.as_deref().and_then(DenialLog::for_claude),
+        denial_log.as_deref().and_then(DenialLog::for_claude),
     )?;
     scratch.write_files(&plan)?;
-    let mut broker = broker::Broker::new(environment, policy, journal.clone())?;
+    let mut broker = broker::Broker::new(environment, policy, denial_log.clone())?;
     broker.record_in(scratch.leftovers.clone());
     start::supervise(
         environment,
         &mut plan,
         job,
         broker,
-        journal.as_deref(),
+        denial_log.as_deref(),
         scratch,
     )
 }

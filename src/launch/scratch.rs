@@ -17,7 +17,7 @@ use crate::state::leftovers::{self, Kind, Leftovers};
 pub struct Scratch {
     run_dir: PathBuf,
     pub leftovers: Arc<Leftovers>,
-    /// Shared locks that keep another run from removing a stand-in which this one was granted.
+    /// Shared locks that keep another run from removing a placeholder which this one was granted.
     in_use: Vec<OwnedFd>,
 }
 
@@ -75,7 +75,7 @@ impl Scratch {
             .take_while(|folder| folder.symlink_metadata().is_err())
             .collect();
         for folder in missing.into_iter().rev() {
-            self.leftovers.note(folder, Kind::StandIn);
+            self.leftovers.note(folder, Kind::Placeholder);
             fs::create_dir(folder)?;
         }
         let folder = open_canonical(path, OFlags::DIRECTORY, 0)?;

@@ -30,24 +30,24 @@ pub fn supervise(
     plan: &mut Plan,
     job: Job,
     mut broker: Broker,
-    journal: Option<&DenialLog>,
+    denial_log: Option<&DenialLog>,
     scratch: Scratch,
 ) -> Result<u8> {
     // Should the guard die, its orphans come here.
     prctl::set_child_subreaper(true).context("cannot become a subreaper")?;
-    let mut stdout = journal.and_then(DenialLog::take_stdout);
+    let mut stdout = denial_log.and_then(DenialLog::take_stdout);
     let sandbox = start(
         environment,
         plan,
         &job,
         &scratch.leftovers,
         &mut stdout,
-        journal.is_some(),
+        denial_log.is_some(),
     )
     .map_err(explain)?;
-    let status = drop_privileges(journal, stdout)
+    let status = drop_privileges(denial_log, stdout)
         .map_err(explain)
-        .and_then(|()| serve(&sandbox, &job, &mut broker, journal));
+        .and_then(|()| serve(&sandbox, &job, &mut broker, denial_log));
     if status.is_err() {
         tree::kill_all(tree::Reach::Search);
     }
@@ -55,7 +55,8 @@ pub fn supervise(
     // Refusals may still be queued behind the exit.
     while is_readable(&sandbox.requests) && broker.serve(&sandbox.requests).is_ok() {}
     let offers = broker.finish(plan.policy.run.quiet);
-    let status = status.map(|status| journal.map_or(status, |journal| journal.finish(status)));
+    let status =
+        status.map(|status| denial_log.map_or(status, |denial_log| denial_log.finish(status)));
     drop((scratch, sandbox.control));
     // The guard has only the namespaces left to take down, which the kernel is slow about.
     if plan.walls.namespaces == Namespaces::None || !orphans_are_reaped() {
@@ -140,12 +141,12 @@ fn start(
 }
 
 /// The supervisor acts for the sandbox now and then, so it keeps no more rights than that takes.
-fn drop_privileges(journal: Option<&DenialLog>, stdout: Option<OwnedFd>) -> Result<()> {
+fn drop_privileges(denial_log: Option<&DenialLog>, stdout: Option<OwnedFd>) -> Result<()> {
     privileges::drop_capabilities()?;
-    if let Some(journal) = journal {
+    if let Some(denial_log) = denial_log {
         release_streams(stdout.is_none())?;
         drop(stdout);
-        journal
+        denial_log
             .start()
             .context("cannot pass on the command's output")?;
         // Later the command may have filled the process table.

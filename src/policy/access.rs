@@ -25,6 +25,13 @@ pub struct PathAccess {
     pub made_by_sandbox: bool,
 }
 
+impl Reach {
+    /// Whether it can be read, whoever made it.
+    pub fn is_open(self) -> bool {
+        matches!(self, Self::Read | Self::Write)
+    }
+}
+
 impl PathAccess {
     /// Adds the deny rules that hold for `other`.
     pub fn add_denials(&mut self, other: &Self) {

@@ -69,7 +69,7 @@ impl PathAccess {
         let is_known = is_visible || self.made_by_sandbox;
         let is_granted = match operation {
             List => matches!(self.reach, Reach::List | Reach::Read | Reach::Write),
-            Read => matches!(self.reach, Reach::Read | Reach::Write),
+            Read => self.reach.is_open(),
             _ => self.reach == Reach::Write && !self.write_denied,
         };
         let passes_read_rules = match operation {

@@ -178,7 +178,7 @@ impl Policy {
 
     /// The deny rules that hold for every process.
     pub fn held_rules(&self) -> impl Iterator<Item = &Ruling> {
-        let is_held = |ruling: &&Ruling| ruling.is_denial() && ruling.status.is_held();
+        let is_held = |ruling: &&Ruling| ruling.list.denies() && ruling.status.is_held();
         self.rulings_with_later().filter(is_held)
     }
 

@@ -5,6 +5,8 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
+use crate::base::denial::Kind;
+
 /// Where settings come from, highest precedence first.
 #[derive(
     Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize,
@@ -67,10 +69,20 @@ impl Effect {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum FileTool {
+    #[default]
     Read,
     Edit,
+}
+
+impl From<FileTool> for Kind {
+    fn from(tool: FileTool) -> Self {
+        match tool {
+            FileTool::Read => Self::Read,
+            FileTool::Edit => Self::Write,
+        }
+    }
 }
 
 /// Why a rule, or the part in its parentheses, does nothing.

@@ -77,6 +77,15 @@ pub enum Subject {
     Host(String),
 }
 
+impl Subject {
+    pub fn file_tool(&self) -> Option<FileTool> {
+        match self {
+            Self::Paths { tool, .. } => Some(*tool),
+            _ => None,
+        }
+    }
+}
+
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Ruling {
     /// As it was written.
@@ -104,10 +113,5 @@ impl Ruling {
             reason: reason.into(),
             subject: Subject::None,
         }
-    }
-
-    /// Whether it refuses something, as opposed to allowing it.
-    pub fn is_denial(&self) -> bool {
-        self.list.denies()
     }
 }

@@ -11,32 +11,18 @@ use super::protect::PARENT;
 use crate::base::environment::Environment;
 use crate::base::path::is_within;
 use crate::base::resolve::{Disk, Found, Resolved};
-use crate::policy::access::{Reach, TEMP_ROOTS, Tree};
+use crate::policy::access::{Protected, Reach, TEMP_ROOTS, Tree};
 use crate::policy::grant::{Grant, Purpose};
 use crate::policy::matcher::{Mark, Matcher, Zone};
 use crate::policy::trie::ROOT;
 
 /// The guard narrows `/proc`, `/dev/tty` and `/dev/pts` to what is the sandbox's own.
-const KERNEL_FILES: [&str; 9] = [
-    "/dev/null",
-    "/dev/zero",
-    "/dev/full",
-    "/dev/random",
-    "/dev/urandom",
-    "/dev/tty",
-    "/dev/ptmx",
-    "/dev/pts",
-    "/proc",
-];
+const KERNEL_FILES: &str = "/dev/null /dev/zero /dev/full /dev/random /dev/urandom /dev/tty \
+    /dev/ptmx /dev/pts /proc";
 
 /// File modes guard these from everyone but root, which a container often runs as.
-const SYSTEM_SECRETS: [&str; 5] = [
-    "/etc/shadow",
-    "/etc/shadow-",
-    "/etc/gshadow",
-    "/etc/ssl/private",
-    "/etc/pki/tls/private",
-];
+const SYSTEM_SECRETS: &str = "/etc/shadow /etc/shadow- /etc/gshadow /etc/ssl/private \
+    /etc/pki/tls/private";
 
 /// A grant whose symlinks have not been judged yet.
 pub struct GrantRequest {
@@ -114,7 +100,8 @@ impl<'a> Builder<'a> {
     pub fn grant_read(&mut self, path: &Path, purpose: Purpose) {
         let request = self.request(path, false, purpose);
         if purpose == Purpose::Dotfile {
-            self.pin_dotfile(&request.target);
+            // It is within the sandbox's reach if it links to a repository that is the workspace.
+            self.pin(&request.target, Protected::Tracked);
         }
         if request.target.found != Found::Missing {
             self.grant(request);
@@ -247,7 +234,7 @@ impl<'a> Builder<'a> {
     }
 
     pub fn grant_system(&mut self, run_dir: Option<&Path>) {
-        for path in KERNEL_FILES {
+        for path in KERNEL_FILES.split(' ') {
             let request = self.request(Path::new(path), true, Purpose::Kernel);
             if request.target.found != Found::Missing {
                 self.grant(request);
@@ -271,14 +258,14 @@ impl<'a> Builder<'a> {
         }
         if self.environment.uid == 0 {
             SYSTEM_SECRETS
-                .iter()
+                .split(' ')
                 .for_each(|path| self.close(Path::new(path)));
             let ssh = self.matcher.mark_path(Path::new("/etc/ssh"), &[]);
             self.matcher
                 .mark_pattern(ssh, "ssh_host_*_key", &[Mark::Close]);
         }
         let installed = [Mark::Enter(Zone::Dependencies)];
-        for folder in SYSTEM_INSTALL_FOLDERS {
+        for folder in SYSTEM_INSTALL_FOLDERS.split(' ') {
             self.matcher.mark_path(Path::new(folder), &installed);
         }
         let anywhere = self.matcher.trie.add_pattern(ROOT, "**");

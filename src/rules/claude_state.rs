@@ -12,6 +12,7 @@ use super::protect::{DRAFT, PARENT};
 use crate::base::files;
 use crate::base::path::is_within;
 use crate::base::resolve::{Found, links_in};
+use crate::base::text::listed;
 use crate::claude::managed::SERVER_CACHE;
 use crate::claude::settings::Settings;
 use crate::git::repository::Repository;
@@ -22,51 +23,21 @@ use crate::policy::path_pattern::fold;
 use crate::policy::trie::NodeId;
 
 /// Each is saved through siblings named `NAME.*`: a temp file, a lock, a lock's owner.
-const SAVED_FILES: [&str; 9] = [
-    ".credentials.json",
-    "history.jsonl",
-    "stats-cache.json",
-    "mcp-needs-auth-cache.json",
-    "policy-limits.json",
-    ".last-cleanup",
-    ".oauth_refresh.lock",
-    ".cloud_sessions_oauth_refresh.lock",
-    ".storage-write.lock",
-];
-const WRITABLE: [&str; 3] = ["cache", "statsig", "telemetry"];
+const SAVED_FILES: &str = ".credentials.json history.jsonl stats-cache.json \
+    mcp-needs-auth-cache.json policy-limits.json .last-cleanup .oauth_refresh.lock \
+    .cloud_sessions_oauth_refresh.lock .storage-write.lock";
+const WRITABLE: &str = "cache statsig telemetry";
 /// One entry for each session: a resumed session needs its own again.
-const PER_PROJECT: [&str; 9] = [
-    "file-history",
-    "plans",
-    "todos",
-    "tasks",
-    "debug",
-    "paste-cache",
-    "image-cache",
-    "uploads",
-    "feedback-bundles",
-];
+const PER_PROJECT: &str = "file-history plans todos tasks debug paste-cache image-cache \
+    uploads feedback-bundles";
 /// Claude Code runs or restores what it finds in these, so nothing may outlive the run.
-const PER_RUN: [&str; 5] = [
-    "shell-snapshots",
-    "session-env",
-    "sessions",
-    "backups",
-    "rm-guard",
-];
+const PER_RUN: &str = "shell-snapshots session-env sessions backups rm-guard";
 /// No plugin's hook runs unless its data folder can be made. What is in there may be code, so it stays read-only.
 const PLUGIN_DATA: [&str; 3] = ["plugins", "plugins/data", "plugins/data/*"];
 const CLOSED: [&str; 4] = ["daemon", "daemon.*", "jobs", "teams"];
 
 /// People link entries of these to a repository of dotfiles.
-const LINKED_FOLDERS: [&str; 6] = [
-    "agents",
-    "commands",
-    "hooks",
-    "output-styles",
-    "rules",
-    "skills",
-];
+const LINKED_FOLDERS: &str = "agents commands hooks output-styles rules skills";
 /// Read in every folder above the workspace.
 const INSTRUCTIONS: [&str; 4] = ["CLAUDE.md", "CLAUDE.local.md", "AGENTS.md", ".mcp.json"];
 const MAX_SLUG: usize = 200;
@@ -84,15 +55,8 @@ fn slug(folder: &Path) -> String {
 }
 
 fn is_state_name(name: &str) -> bool {
-    let mut lists = [
-        &SAVED_FILES[..],
-        &WRITABLE,
-        &PER_PROJECT,
-        &PER_RUN,
-        &["projects"],
-    ]
-    .into_iter();
-    lists.any(|list| list.contains(&name))
+    let lists = [SAVED_FILES, WRITABLE, PER_PROJECT, PER_RUN, "projects"];
+    lists.iter().any(|list| listed(list, name))
 }
 
 impl Builder<'_> {
@@ -126,13 +90,13 @@ impl Builder<'_> {
         ];
         let top = self.matcher.mark_path(&folder, &marks);
         self.add_floor(&folder, true, target.found == Found::Missing);
-        for name in SAVED_FILES {
+        for name in SAVED_FILES.split(' ') {
             self.mark_saved_file(top, name);
         }
-        for name in WRITABLE {
+        for name in WRITABLE.split(' ') {
             self.matcher.mark_pattern(top, name, &NEEDED);
         }
-        for (names, reach) in [(&PER_PROJECT[..], Reach::Temp), (&PER_RUN, Reach::Own)] {
+        for (names, reach) in [(PER_PROJECT, Reach::Temp), (PER_RUN, Reach::Own)] {
             let marks = [
                 Mark::Close,
                 Mark::Shared(reach),
@@ -140,7 +104,7 @@ impl Builder<'_> {
                 PARENT,
                 Mark::Essential,
             ];
-            for name in names {
+            for name in names.split(' ') {
                 self.matcher.mark_pattern(top, name, &marks);
             }
         }
@@ -156,8 +120,8 @@ impl Builder<'_> {
             self.matcher
                 .mark_path(&path.with_added_extension("lock"), &NEEDED);
         }
-        self.grant_vetted_file(&settings.user_file(), Protected::Settings, &[]);
-        self.grant_vetted_file(
+        self.grant_validated_file(&settings.user_file(), Protected::Settings, &[]);
+        self.grant_validated_file(
             &settings.state_file,
             Protected::ClaudeState,
             &[Mark::Essential],
@@ -204,7 +168,7 @@ impl Builder<'_> {
     }
 
     /// The lock is taken beside the name, and the temp file is written beside where it leads.
-    fn grant_vetted_file(&mut self, path: &Path, kind: Protected, marks: &[Mark]) {
+    fn grant_validated_file(&mut self, path: &Path, kind: Protected, marks: &[Mark]) {
         let target = self.disk.resolve(path);
         if !self.is_sound(&target, None) {
             return;
@@ -226,7 +190,7 @@ impl Builder<'_> {
             self.matcher.mark_path(file, &[Mark::Grant(Reach::Write)]);
             self.matcher.mark_path(file, marks);
         }
-        self.pin_always(&target, kind);
+        self.mark_pinned(&target.path, kind, Rank::Tree);
         if named != target.path {
             self.matcher.mark_path(&named, &[PARENT]);
         }
@@ -246,11 +210,8 @@ impl Builder<'_> {
         };
         let mut links = links_in(folder);
         links.retain(|link| !is_planted(link));
-        links.extend(
-            LINKED_FOLDERS
-                .iter()
-                .flat_map(|name| links_in(&folder.join(name))),
-        );
+        let folders = LINKED_FOLDERS.split(' ').map(|name| folder.join(name));
+        links.extend(folders.flat_map(|folder| links_in(&folder)));
         for link in links {
             self.grant_read(&link, Purpose::Dotfile);
         }

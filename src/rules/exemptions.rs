@@ -17,19 +17,9 @@ pub const EXEMPTIONS: [&str; 3] = [
 /// Below these, wildcard names and most protected names mean nothing.
 pub const INSTALL_FOLDERS: [&str; 3] = ["node_modules", "site-packages", "dist-packages"];
 
-pub const SYSTEM_INSTALL_FOLDERS: [&str; 11] = [
-    "/usr/bin",
-    "/usr/include",
-    "/usr/lib",
-    "/usr/lib64",
-    "/usr/share",
-    "/usr/local/lib",
-    "/nix/store",
-    "/etc/ssl/certs",
-    "/etc/ssl/cert.pem",
-    "/etc/pki/ca-trust",
-    "/etc/ca-certificates",
-];
+pub const SYSTEM_INSTALL_FOLDERS: &str = "/usr/bin /usr/include /usr/lib /usr/lib64 /usr/share \
+    /usr/local/lib /nix/store /etc/ssl/certs /etc/ssl/cert.pem /etc/pki/ca-trust \
+    /etc/ca-certificates";
 
 /// A rule on anything in one of these is aimed at dependencies.
 const DEPENDENCY_FOLDERS: &str = "node_modules site-packages dist-packages bower_components .venv venv \

@@ -16,7 +16,7 @@ use crate::base::files::{self, read_bounded};
 use crate::base::resolve::{Found, Resolved};
 use crate::git::config::{self, Entry};
 use crate::git::repository::Repository;
-use crate::policy::access::{Protected, Reach};
+use crate::policy::access::Protected;
 use crate::policy::grant::{Grant, Purpose};
 use crate::policy::matcher::Mark;
 
@@ -27,14 +27,8 @@ const SYSTEM_CONFIG: &str = "/etc/gitconfig";
 const REMOTE_KEYS: [&[u8]; 3] = [b".remote", b".pushremote", b".pushdefault"];
 
 /// Settings whose value is a file or folder that git reads.
-const PATH_KEYS: [&str; 6] = [
-    "core.excludesfile",
-    "core.attributesfile",
-    "core.hookspath",
-    "commit.template",
-    "init.templatedir",
-    "gpg.ssh.allowedsignersfile",
-];
+const PATH_KEYS: &str = "core.excludesfile core.attributesfile core.hookspath \
+    commit.template init.templatedir gpg.ssh.allowedsignersfile";
 
 /// What git's config files say that matters once the deny rules are known.
 #[derive(Default)]
@@ -275,7 +269,7 @@ impl Builder<'_> {
         );
         let is_conditional = key.starts_with(b"includeif.") && key.ends_with(b".path");
         let is_include = is_conditional || key == b"include.path";
-        if !is_include && !PATH_KEYS.iter().any(|known| known.as_bytes() == key) {
+        if !is_include && !PATH_KEYS.split(' ').any(|known| known.as_bytes() == key) {
             return None;
         }
         let written = self.git_path(value);
@@ -331,7 +325,7 @@ impl Builder<'_> {
         for (path, entries) in &user.includes {
             // CI services keep the job's token in such a file.
             let access = self.matcher.access(path, false);
-            if access.read_denied || !matches!(access.reach, Reach::Read | Reach::Write) {
+            if access.read_denied || !access.reach.is_open() {
                 self.substitute(path, identity_config(entries));
                 if !entries.iter().all(is_identity) {
                     self.notes.push(format!(

@@ -47,7 +47,6 @@ use crate::claude::managed::{MANAGED_DIR, Managed};
 use crate::claude::settings::Settings;
 use crate::git::repository::Repository;
 use crate::policy::Policy;
-use crate::policy::access::Reach;
 use crate::policy::ruling::{List, Ruling};
 use crate::state::config::Config;
 use crate::state::trust::TrustRecord;
@@ -75,7 +74,7 @@ pub fn load_with_managed<'a>(
     if let Some(invocation) = &mut invocation {
         invocation.print |= invocation.starts_session && !std::io::stdout().is_terminal();
     }
-    let mut settings = Settings::load_from(
+    let mut settings = Settings::load(
         environment,
         invocation.as_ref(),
         repository.as_ref(),
@@ -127,10 +126,11 @@ pub fn load_with_managed<'a>(
     let project_dir = settings.project_dir.to_string_lossy();
     ensure!(
         settings.project_dir == environment.cwd
-            || matches!(
-                builder.matcher.access(&settings.project_dir, true).reach,
-                Reach::Read | Reach::Write
-            ),
+            || builder
+                .matcher
+                .access(&settings.project_dir, true)
+                .reach
+                .is_open(),
         "--project-config-root names {project_dir}, which the sandbox cannot read; add --read {}",
         shell_word(&project_dir)
     );
@@ -253,8 +253,8 @@ impl Inputs<'_> {
         builder.grant_readable(self.settings, self.layers, self.trust)?;
         builder.close_home();
         builder.close_credential_stores(self.settings);
-        builder.grant_toolchains();
-        builder.grant_tool_configs();
+        builder.grant_toolchains_of(builder.environment);
+        builder.grant_tool_configs_of(builder.environment);
         for word in self.launched {
             builder.grant_program(word);
         }
@@ -268,12 +268,12 @@ impl Inputs<'_> {
     /// A variable as Claude Code will see it, leaving out what an untrusted project sets.
     fn agent_variable(&self, environment: &Environment, name: &str) -> Option<String> {
         let from_settings = self.settings.loaded().find_map(|source| {
-            let (_, value) = source.env.iter().find(|(key, _)| key == name)?;
+            let value = source.variable(name)?;
             let is_admitted = !source.scope.is_project()
                 || self
                     .trust
                     .admits(&source.name, "env", &format!("{name}={value}"));
-            is_admitted.then_some(value.as_str())
+            is_admitted.then_some(value)
         });
         from_settings.or(environment.var(name)).map(str::to_owned)
     }

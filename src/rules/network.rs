@@ -78,7 +78,7 @@ impl Network {
                 )?;
             }
         }
-        hosts.set_remembered(&hosts::remembered(environment, workspace)?)?;
+        hosts.set_remembered(&hosts::Remembered::of(environment, workspace).read()?)?;
         Ok(Self { hosts, agent_hosts })
     }
 

@@ -325,17 +325,12 @@ impl Builder<'_> {
         self.matcher.mark_path(path, &[released]);
     }
 
-    /// A dotfile is within the sandbox's reach when the workspace is the repository that it links to.
-    pub fn pin_dotfile(&mut self, target: &Resolved) {
-        self.pin(target, Tracked);
-    }
-
     pub fn pin_path(&mut self, path: &Path, kind: Protected) {
         let target = self.disk.resolve(path);
         self.pin(&target, kind);
     }
 
-    fn pin(&mut self, target: &Resolved, kind: Protected) {
+    pub fn pin(&mut self, target: &Resolved, kind: Protected) {
         self.pin_at(target, kind, Rank::Tree);
     }
 
@@ -362,10 +357,6 @@ impl Builder<'_> {
     fn may_be_written(&self, target: &Resolved) -> bool {
         self.holds_untrusted(&target.path)
             || target.found != Found::Device && self.may_be_planted(&target.path)
-    }
-
-    pub fn pin_always(&mut self, target: &Resolved, kind: Protected) {
-        self.mark_pinned(&target.path, kind, Rank::Tree);
     }
 
     pub fn mark_pinned(&mut self, path: &Path, kind: Protected, rank: Rank) {

@@ -50,7 +50,7 @@ impl Builder<'_> {
                 if is_stricter || is_within(self.workspace, path) {
                     return;
                 }
-                self.pin_dotfile(target);
+                self.pin(target, Protected::Tracked);
                 if let Ok(relative) = path.strip_prefix(self.workspace) {
                     self.pin_in_claude_worktrees(relative);
                 }

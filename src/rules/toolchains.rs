@@ -11,8 +11,9 @@ use crate::base::environment::Environment;
 use crate::base::files::read_bounded;
 use crate::base::path::is_within;
 use crate::base::resolve::Found;
+use crate::base::text::listed;
 use crate::claude::settings::Settings;
-use crate::policy::access::Reach;
+use crate::policy::access::{Protected, Reach};
 use crate::policy::grant::Purpose;
 use crate::policy::matcher::{Mark, Zone};
 use crate::state::config::expand;
@@ -20,32 +21,11 @@ use crate::state::config::expand;
 const MAX_CONFIG_BYTES: u64 = 256 << 10;
 
 /// Version managers and tool installers whose shims and links lead away from PATH.
-const TOOLCHAINS: [&str; 24] = [
-    "$RUSTUP_HOME",
-    "$CARGO_HOME/bin",
-    "$CARGO_HOME/env",
-    "$NVM_DIR",
-    "$PYENV_ROOT",
-    "$ASDF_DATA_DIR",
-    "$MISE_DATA_DIR",
-    "$SDKMAN_DIR",
-    "$PNPM_HOME",
-    "$BUN_INSTALL/install/global",
-    "~/.volta",
-    "~/.rbenv",
-    "~/.local/lib",
-    "$XDG_DATA_HOME/fnm",
-    "$XDG_DATA_HOME/pipx/venvs",
-    "$XDG_DATA_HOME/uv/python",
-    "$XDG_DATA_HOME/uv/tools",
-    "$UV_PYTHON_INSTALL_DIR",
-    "$CONDA_PREFIX",
-    "$MAMBA_ROOT_PREFIX",
-    "$VIRTUAL_ENV",
-    "$JAVA_HOME",
-    "$GOROOT",
-    "$ANDROID_HOME",
-];
+const TOOLCHAINS: &str = "$RUSTUP_HOME $CARGO_HOME/bin $CARGO_HOME/env $NVM_DIR $PYENV_ROOT \
+    $ASDF_DATA_DIR $MISE_DATA_DIR $SDKMAN_DIR $PNPM_HOME $BUN_INSTALL/install/global ~/.volta \
+    ~/.rbenv ~/.local/lib $XDG_DATA_HOME/fnm $XDG_DATA_HOME/pipx/venvs \
+    $XDG_DATA_HOME/uv/python $XDG_DATA_HOME/uv/tools $UV_PYTHON_INSTALL_DIR $CONDA_PREFIX \
+    $MAMBA_ROOT_PREFIX $VIRTUAL_ENV $JAVA_HOME $GOROOT $ANDROID_HOME";
 
 /// Folders of the home directory that hold programs beside private things.
 const MIXED_FOLDERS: [&str; 4] = [".local", ".local/share", ".config", ".cache"];
@@ -58,7 +38,7 @@ struct Cache {
     default: &'static str,
     /// For a folder that also holds credentials, config or programs: the parts that are cache.
     /// Those that end in `/` are folders.
-    parts: &'static [&'static str],
+    parts: &'static str,
 }
 
 const fn cache(tool: &'static str, variable: &'static str, default: &'static str) -> Cache {
@@ -66,7 +46,7 @@ const fn cache(tool: &'static str, variable: &'static str, default: &'static str
         tool,
         variable,
         default,
-        parts: &[],
+        parts: "./",
     }
 }
 
@@ -95,66 +75,32 @@ const CACHES: [Cache; 18] = [
     ),
     cache("go", "GOCACHE", "$XDG_CACHE_HOME/go-build"),
     Cache {
-        parts: &["pkg/mod/", "pkg/sumdb"],
+        parts: "pkg/mod/ pkg/sumdb",
         ..cache("go", "GOPATH", "$GOPATH")
     },
     Cache {
-        parts: &[
-            "registry/",
-            "git",
-            ".package-cache",
-            ".package-cache-mutate",
-            ".global-cache",
-            ".global-cache-journal",
-        ],
+        parts: "registry/ git .package-cache .package-cache-mutate \
+            .global-cache .global-cache-journal",
         ..cache("cargo", "CARGO_HOME", "$CARGO_HOME")
     },
     Cache {
-        parts: &[
-            "caches/",
-            "wrapper",
-            "jdks",
-            "native",
-            "daemon",
-            "workers",
-            "notifications",
-            ".tmp",
-        ],
+        parts: "caches/ wrapper jdks native daemon workers notifications .tmp",
         ..cache("gradle", "GRADLE_USER_HOME", "$GRADLE_USER_HOME")
     },
     Cache {
-        parts: &["repository/", "wrapper"],
+        parts: "repository/ wrapper",
         ..cache("mvn", "", "~/.m2")
     },
 ];
 
 /// Says where packages come from. Readable only while it holds no credential.
-const TOOL_CONFIGS: [&str; 12] = [
-    "$CARGO_HOME/config.toml",
-    "$CARGO_HOME/config",
-    "$XDG_CONFIG_HOME/pip/pip.conf",
-    "~/.pip/pip.conf",
-    "$PIP_CONFIG_FILE",
-    "$XDG_CONFIG_HOME/uv/uv.toml",
-    "$XDG_CONFIG_HOME/go/env",
-    "$XDG_CONFIG_HOME/pnpm/rc",
-    "~/.yarnrc",
-    "~/.condarc",
-    "~/.m2/settings.xml",
-    "$GRADLE_USER_HOME/gradle.properties",
-];
+const TOOL_CONFIGS: &str = "$CARGO_HOME/config.toml $CARGO_HOME/config \
+    $XDG_CONFIG_HOME/pip/pip.conf ~/.pip/pip.conf $PIP_CONFIG_FILE $XDG_CONFIG_HOME/uv/uv.toml \
+    $XDG_CONFIG_HOME/go/env $XDG_CONFIG_HOME/pnpm/rc ~/.yarnrc ~/.condarc ~/.m2/settings.xml \
+    $GRADLE_USER_HOME/gradle.properties";
 
-const CA_VARIABLES: [&str; 9] = [
-    "SSL_CERT_FILE",
-    "SSL_CERT_DIR",
-    "NODE_EXTRA_CA_CERTS",
-    "REQUESTS_CA_BUNDLE",
-    "CURL_CA_BUNDLE",
-    "GIT_SSL_CAINFO",
-    "PIP_CERT",
-    "AWS_CA_BUNDLE",
-    "CARGO_HTTP_CAINFO",
-];
+const CA_VARIABLES: &str = "SSL_CERT_FILE SSL_CERT_DIR NODE_EXTRA_CA_CERTS \
+    REQUESTS_CA_BUNDLE CURL_CA_BUNDLE GIT_SSL_CAINFO PIP_CERT AWS_CA_BUNDLE CARGO_HTTP_CAINFO";
 
 impl Builder<'_> {
     pub fn expand(&self, written: &str) -> Option<PathBuf> {
@@ -194,8 +140,7 @@ impl Builder<'_> {
                 }
                 last_asked.1
             };
-            let whole: &[&str] = if cache.parts.is_empty() { &["./"] } else { &[] };
-            for part in whole.iter().chain(cache.parts) {
+            for part in cache.parts.split(' ') {
                 let mut request = self.request(&home.join(part), true, Purpose::Cache);
                 if self.is_too_wide(&request.target.path)
                     || is_within(self.workspace, &request.target.path)
@@ -254,21 +199,12 @@ impl Builder<'_> {
         folders
     }
 
-    pub fn grant_toolchains(&mut self) {
-        self.grant_toolchains_of(self.environment);
-    }
-
     /// Paths in the settings' `env` blocks count as those in the environment do.
     pub fn grant_env_blocks(&mut self, settings: &Settings, trust: &Trust) {
         let names_path = |name: &str| {
-            let mut written = TOOLCHAINS.iter().chain(&TOOL_CONFIGS);
-            let is_start = |path: &&str| {
-                path.split('/')
-                    .next()
-                    .and_then(|first| first.strip_prefix('$'))
-                    == Some(name)
-            };
-            name == "PATH" || CA_VARIABLES.contains(&name) || written.any(is_start)
+            let mut written = TOOLCHAINS.split(' ').chain(TOOL_CONFIGS.split(' '));
+            let is_start = |path: &str| path.split('/').next() == Some(&format!("${name}"));
+            name == "PATH" || listed(CA_VARIABLES, name) || written.any(is_start)
         };
         let mut changed: Option<Environment> = None;
         for source in settings.loaded().rev() {
@@ -292,8 +228,8 @@ impl Builder<'_> {
         }
     }
 
-    fn grant_toolchains_of(&mut self, environment: &Environment) {
-        for written in TOOLCHAINS {
+    pub fn grant_toolchains_of(&mut self, environment: &Environment) {
+        for written in TOOLCHAINS.split(' ') {
             if let Some(path) = expand(written, &environment.cwd, environment) {
                 self.grant_installation(&path);
             }
@@ -301,7 +237,7 @@ impl Builder<'_> {
         for folder in environment.search_path() {
             self.grant_installation(&folder);
         }
-        for variable in CA_VARIABLES {
+        for variable in CA_VARIABLES.split(' ') {
             let Some(path) = environment.path_var(variable) else {
                 continue;
             };
@@ -337,12 +273,7 @@ impl Builder<'_> {
     fn grant_installation(&mut self, path: &Path) {
         let mut request = self.request(path, false, Purpose::Toolchain);
         let path = &request.target.path;
-        let is_granted = || {
-            matches!(
-                self.matcher.walk(path, true).reach(),
-                Reach::Read | Reach::Write
-            )
-        };
+        let is_granted = || self.matcher.walk(path, true).reach().is_open();
         if request.target.found == Found::Missing || self.is_too_wide(path) || is_granted() {
             return;
         }
@@ -362,24 +293,17 @@ impl Builder<'_> {
         self.grant(request);
     }
 
-    pub fn grant_tool_configs(&mut self) {
-        self.grant_tool_configs_of(self.environment);
-    }
-
-    fn grant_tool_configs_of(&mut self, environment: &Environment) {
-        for path in TOOL_CONFIGS
-            .map(|written| expand(written, &environment.cwd, environment))
-            .iter()
-            .flatten()
-        {
-            self.grant_if_harmless(path);
+    pub fn grant_tool_configs_of(&mut self, environment: &Environment) {
+        let expand = |written| expand(written, &environment.cwd, environment);
+        for path in TOOL_CONFIGS.split(' ').filter_map(expand) {
+            self.grant_if_harmless(&path);
         }
     }
 
     /// Returns the text of a file that holds a credential, and so is not granted.
     fn grant_if_harmless(&mut self, path: &Path) -> Option<String> {
         let target = self.disk.resolve(path);
-        self.pin_dotfile(&target);
+        self.pin(&target, Protected::Tracked);
         if target.found == Found::Missing {
             return None;
         }

@@ -125,7 +125,7 @@ impl Builder<'_> {
     fn should_grant(&mut self, file: &Named, action: &Action, settings: &Settings) -> bool {
         let Resolved { path, found, .. } = &file.target;
         let access = self.matcher.access(path, *found == Found::Folder);
-        let is_open = matches!(access.reach, Reach::Read | Reach::Write);
+        let is_open = access.reach.is_open();
         let is_wanted = match file.usage {
             Usage::Write => {
                 let is_writable = access.reach == Reach::Write && access.protected.is_none();
@@ -290,7 +290,7 @@ impl LoadedPolicy {
             // A guard is often given the names of what it guards.
             Usage::Mention if access.read_denied || !file.is_direct => return None,
             _ => {
-                let is_open = matches!(access.reach, Reach::Read | Reach::Write);
+                let is_open = access.reach.is_open();
                 let is_shared = access.reach == Reach::Temp && file.usage != Usage::Run;
                 (
                     "read",

@@ -145,14 +145,7 @@ impl Config {
 }
 
 fn damaged(name: &str, flaw: Flaw) -> anyhow::Error {
-    let place = flaw
-        .position
-        .map(|at| format!(":{}:{}", at.line, at.column));
-    anyhow!(
-        "damaged permbox config: {name}{}: {}",
-        place.unwrap_or_default(),
-        flaw.cause
-    )
+    anyhow!("damaged permbox config: {}", flaw.describe(name))
 }
 
 /// A path from a config file or a table, with `~` and variables filled in and made absolute.

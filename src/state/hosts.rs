@@ -17,11 +17,6 @@ struct Stored {
     hosts: Vec<String>,
 }
 
-/// What `permbox allow` stored for the project at `workspace`.
-pub fn remembered(environment: &Environment, workspace: &Path) -> Result<Vec<String>> {
-    Remembered::of(environment, workspace).read()
-}
-
 /// One project's list on disk.
 pub struct Remembered {
     path: PathBuf,

@@ -34,7 +34,7 @@ pub enum Kind {
     /// The run's temp folder.
     Temp,
     /// A folder that had to exist, for Landlock to grant it or to hold this record. It is removed only if it is empty.
-    StandIn,
+    Placeholder,
     /// An entry that the sandbox is about to make.
     Reserved,
     /// An entry that the sandbox has made. Another file that takes its name later is left alone.
@@ -80,7 +80,7 @@ impl Leftovers {
             }
         };
         for folder in missing.into_iter().filter(|folder| folder.exists()) {
-            leftovers.note(&real_path(folder), Kind::StandIn);
+            leftovers.note(&real_path(folder), Kind::Placeholder);
         }
         Ok(leftovers)
     }
@@ -219,7 +219,7 @@ fn close(entries: io::Result<Entries>, path: Option<&Path>) {
     if let Some(path) = path.filter(|_| failures.is_empty()) {
         let _ = fs::remove_file(path);
     }
-    remove_stand_ins(&entries);
+    remove_placeholders(&entries);
 }
 
 fn line(path: &Path, kind: Kind) -> io::Result<Vec<u8>> {
@@ -247,11 +247,14 @@ fn is_present(path: &Path, kind: Kind) -> bool {
     }
 }
 
-/// Removes all but the stand-ins. Returns what is still there, and why.
+/// Removes all but the placeholders. Returns what is still there, and why.
 fn remove_all(entries: &Entries) -> Vec<(PathBuf, Errno)> {
     let mut trees = Vec::new();
     // Every name goes first, since emptying a folder can take long, or fail.
-    for (path, &kind) in entries.iter().filter(|(_, kind)| **kind != Kind::StandIn) {
+    for (path, &kind) in entries
+        .iter()
+        .filter(|(_, kind)| **kind != Kind::Placeholder)
+    {
         if is_present(path, kind) && discard(path).is_err() {
             trees.push(path.clone());
         }
@@ -265,11 +268,13 @@ fn remove_all(entries: &Entries) -> Vec<(PathBuf, Errno)> {
     trees.into_iter().filter_map(failure).collect()
 }
 
-fn remove_stand_ins(entries: &Entries) {
+fn remove_placeholders(entries: &Entries) {
     // In reverse order, a folder comes after those in it.
-    let stand_ins = entries.iter().filter(|(_, kind)| **kind == Kind::StandIn);
-    for (path, _) in stand_ins.rev() {
-        // Another run holds a shared lock on a stand-in that it was granted.
+    let placeholders = entries
+        .iter()
+        .filter(|(_, kind)| **kind == Kind::Placeholder);
+    for (path, _) in placeholders.rev() {
+        // Another run holds a shared lock on a placeholder that it was granted.
         if let Ok(folder) = open_canonical(path, OFlags::DIRECTORY, 0)
             && flock(&folder, FlockOperation::NonBlockingLockExclusive).is_ok()
         {

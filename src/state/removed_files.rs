@@ -127,7 +127,7 @@ pub struct Content {
     pub permissions: u32,
 }
 
-/// Replaces `path` in one step. Unlike `store::save`, it follows no symlink.
+/// Replaces `path` in one step. Unlike `files::save`, it follows no symlink.
 pub fn commit(path: &Path, content: &Content) -> Result<()> {
     let (parent, name) = open_parent(path)?;
     let folder = path_of(&parent);

@@ -77,7 +77,7 @@ pub fn at<'a>(document: &'a Value, keys: &[&str]) -> &'a Value {
 /// The document with nothing but its restrictions.
 pub fn restrictions(content: &[u8]) -> Value {
     let text = String::from_utf8_lossy(content);
-    let root = json::parse(&text).ok().flatten();
+    let root = json::root(&text);
     let mut kept = json!({});
     for keys in restricting_keys() {
         // Item by item, so that one which only Claude Code can read does not cost the others.

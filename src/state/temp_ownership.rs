@@ -20,11 +20,11 @@ use crate::state;
 use crate::sys::from_io;
 
 /// The folder's name carries the version of its layout.
-const LEDGER: &str = "temp-v1";
+const FOLDER: &str = "temp-v1";
 
 pub struct TempOwnership {
     policy: Arc<Policy>,
-    ledger: PathBuf,
+    folder: PathBuf,
     has_claimed: bool,
     /// Entries that no later run may find, such as shell snapshots.
     for_this_run: FxHashSet<FileId>,
@@ -33,10 +33,10 @@ pub struct TempOwnership {
 
 impl TempOwnership {
     pub fn new(environment: &Environment, policy: Arc<Policy>) -> Self {
-        let ledger = state::project_dir(environment, &policy.workspace).join(LEDGER);
+        let folder = state::project_dir(environment, &policy.workspace).join(FOLDER);
         Self {
             policy,
-            ledger,
+            folder,
             has_claimed: false,
             for_this_run: FxHashSet::default(),
             leftovers: None,
@@ -82,7 +82,7 @@ impl TempOwnership {
         // A rename leaves the old claim behind. If the disk is full, later runs are refused the entry.
         let _ = fs::remove_file(&claim);
         if std::os::unix::fs::symlink(&path, &claim).is_err() {
-            let _ = files::create_private_dir(&self.ledger)
+            let _ = files::create_private_dir(&self.folder)
                 .and_then(|()| std::os::unix::fs::symlink(path, claim));
         }
     }
@@ -106,27 +106,19 @@ impl TempOwnership {
         if !self.has_claimed {
             return;
         }
-        for claim in files::entries(&self.ledger).map(|claim| claim.path()) {
-            let current = fs::read_link(&claim).ok().and_then(|path| is_at(&path));
-            if current.is_none_or(|entry| self.claim_path(entry) != claim) {
+        for claim in files::entries(&self.folder).map(|claim| claim.path()) {
+            let current = fs::read_link(&claim)
+                .ok()
+                .and_then(|path| FileStat::at(&path).ok());
+            if current.is_none_or(|entry| self.claim_path(entry.identity) != claim) {
                 let _ = fs::remove_file(claim);
             }
         }
     }
 
-    fn claim_path(
-        &self,
-        FileId {
-            device,
-            inode,
-            born: (seconds, nanoseconds),
-        }: FileId,
-    ) -> PathBuf {
-        self.ledger
+    fn claim_path(&self, entry: FileId) -> PathBuf {
+        let (device, inode, (seconds, nanoseconds)) = (entry.device, entry.inode, entry.born);
+        self.folder
             .join(format!("{device}-{inode}-{seconds}.{nanoseconds:09}"))
     }
-}
-
-fn is_at(path: &Path) -> Option<FileId> {
-    FileStat::at(path).ok().map(|facts| facts.identity)
 }

@@ -9,7 +9,6 @@ use anyhow::{Context, Result};
 use nix::sys::signal::{SigSet, SigmaskHow, Signal, killpg, raise};
 use nix::sys::signalfd::{SfdFlags, SignalFd};
 use nix::unistd::{Pid, getpgrp, getsid, tcgetpgrp, tcsetpgrp};
-use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::fs::{self, Mode, OFlags};
 
 use crate::sys::process;
@@ -83,11 +82,7 @@ impl Job {
         raise(signal)?;
         process::continue_on_input(guard)?;
         fs::fcntl_setfl(guard, OFlags::ASYNC)?;
-        if poll(
-            &mut [PollFd::new(&guard, PollFlags::IN)],
-            Some(&Timespec::default()),
-        )? > 0
-        {
+        if super::is_readable(guard) {
             raise(Signal::SIGCONT)?;
         }
         SigSet::from(signal).thread_unblock()?;

@@ -36,7 +36,7 @@ pub fn serve(
     sandbox: &Sandbox,
     job: &Job,
     broker: &mut Broker,
-    mut journal: Option<&DenialLog>,
+    mut denial_log: Option<&DenialLog>,
 ) -> Result<u8> {
     let mut stops_seen = 0;
     let settled = Instant::now() + SHORT_RUN;
@@ -50,13 +50,13 @@ pub fn serve(
             .iter()
             .map(|file| PollFd::new(file, PollFlags::IN))
             .collect();
-        if let Some(journal) = journal.take_if(|_| Instant::now() >= settled) {
-            journal.watch_rules();
+        if let Some(denial_log) = denial_log.take_if(|_| Instant::now() >= settled) {
+            denial_log.watch_rules();
         }
-        let patience = journal.and_then(|_| {
+        let timeout = denial_log.and_then(|_| {
             Timespec::try_from(settled.saturating_duration_since(Instant::now())).ok()
         });
-        rustix::io::retry_on_intr(|| poll(&mut files, patience.as_ref()))?;
+        rustix::io::retry_on_intr(|| poll(&mut files, timeout.as_ref()))?;
         let is_ready = |index: usize| {
             files
                 .get(index)
@@ -106,9 +106,9 @@ pub fn reap_strays(guard: Pid) {
     }
 }
 
-pub fn is_readable(channel: &Channel) -> bool {
+pub fn is_readable(channel: impl AsFd) -> bool {
     poll(
-        &mut [PollFd::new(channel, PollFlags::IN)],
+        &mut [PollFd::new(&channel, PollFlags::IN)],
         Some(&Timespec::default()),
     )
     .is_ok_and(|ready| ready > 0)

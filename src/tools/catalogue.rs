@@ -6,51 +6,12 @@ pub const RUNNERS: &str = "ash awk bash bun bunx busybox command dash deno doas 
     setsid sh source ssh stdbuf su sudo time timeout tmux ts-node tsx uvx watch xargs zsh";
 
 /// Longer beginnings after which the same is true.
-pub const RUNNING_PHRASES: [&str; 43] = [
-    "bash -c",
-    "sh -c",
-    "zsh -c",
-    "python -c",
-    "python -m",
-    "node -e",
-    "node -p",
-    "perl -e",
-    "ruby -e",
-    "php -r",
-    "bun run",
-    "bun x",
-    "bundle exec",
-    "cargo run",
-    "conda run",
-    "deno eval",
-    "deno run",
-    "docker compose exec",
-    "docker compose run",
-    "docker exec",
-    "docker run",
-    "gh alias",
-    "gh extension",
-    "git -C",
-    "git -c",
-    "git bisect run",
-    "git config",
-    "git difftool",
-    "git submodule foreach",
-    "go run",
-    "kubectl exec",
-    "mise exec",
-    "npm exec",
-    "npm run",
-    "npx -y",
-    "pnpm dlx",
-    "pnpm exec",
-    "podman run",
-    "poetry run",
-    "uv run",
-    "uv run python",
-    "yarn dlx",
-    "yarn run",
-];
+pub const RUNNING_PHRASES: &str = "bash -c,sh -c,zsh -c,python -c,python -m,node -e,node -p,\
+    perl -e,ruby -e,php -r,bun run,bun x,bundle exec,cargo run,conda run,deno eval,deno run,\
+    docker compose exec,docker compose run,docker exec,docker run,gh alias,gh extension,git -C,\
+    git -c,git bisect run,git config,git difftool,git submodule foreach,go run,kubectl exec,\
+    mise exec,npm exec,npm run,npx -y,pnpm dlx,pnpm exec,podman run,poetry run,uv run,\
+    uv run python,yarn dlx,yarn run";
 
 /// Programs whose first operand names what they do.
 pub const WITH_SUBCOMMANDS: &str = "apt aws az brew cargo docker dotnet gcloud gh git glab go helm kubectl npm pip pip3 pnpm \
@@ -97,48 +58,15 @@ pub const READING: [(&str, &str); 20] = [
 pub const READING_PROGRAMS: &str = "cksum getconf lsblk lscpu sha512sum shellcheck tokei whereis";
 
 /// Some releases of Claude Code allow these by themselves, and others ask.
-pub const SOMETIMES_BUILT_IN: [&str; 13] = [
-    "gh pr view",
-    "gh pr list",
-    "gh pr diff",
-    "gh pr checks",
-    "gh pr status",
-    "gh issue view",
-    "gh issue list",
-    "gh issue status",
-    "gh run list",
-    "gh run view",
-    "gh workflow list",
-    "gh workflow view",
-    "gh repo view",
-];
+pub const SOMETIMES_BUILT_IN: &str = "gh pr view,gh pr list,gh pr diff,gh pr checks,gh pr status,\
+    gh issue view,gh issue list,gh issue status,gh run list,gh run view,gh workflow list,\
+    gh workflow view,gh repo view";
 
 /// Read-only as they were typed, but not with every option, so only the exact command is offered.
-pub const CHECKERS: [&str; 14] = [
-    "black --check",
-    "cargo fmt --check",
-    "cargo metadata",
-    "cargo tree",
-    "eslint",
-    "flake8",
-    "go list",
-    "gofmt -l",
-    "mypy",
-    "prettier --check",
-    "pyright",
-    "ruff check",
-    "ruff format --check",
-    "tsc --noEmit",
-];
-pub const FIXING_OPTIONS: [&str; 7] = [
-    "--fix",
-    "--write",
-    "-w",
-    "-o",
-    "--output",
-    "--install",
-    "--add-noqa",
-];
+pub const CHECKERS: &str = "black --check,cargo fmt --check,cargo metadata,cargo tree,eslint,\
+    flake8,go list,gofmt -l,mypy,prettier --check,pyright,ruff check,ruff format --check,\
+    tsc --noEmit";
+pub const FIXING_OPTIONS: &str = "--fix --write -w -o --output --install --add-noqa";
 
 pub const CHANGING_WORDS: &str = "add apply build checkout chmod chown clean commit cp create delete deploy destroy fetch \
     install kill killall ln merge mkdir mv pkill publish pull push rebase remove reset restart restore rm rmdir stop \

@@ -8,7 +8,7 @@ use anyhow::{Context, Result};
 use serde::Serialize;
 
 use super::table::{Cell, Page, Tone, short_path};
-use crate::base::denial::{Cause, Kind};
+use crate::base::denial::Cause;
 use crate::base::environment::Environment;
 use crate::base::files::read_bounded;
 use crate::base::path::base_name;
@@ -27,13 +27,7 @@ use crate::tools::simulate::operands::{files_named, placed};
 
 const SHELLS: [&str; 4] = ["sh", "bash", "dash", "zsh"];
 /// They lead to what the caller already holds, not to what they mean for `check` itself.
-const OWN_STREAMS: [&str; 5] = [
-    "/dev/stdin",
-    "/dev/stdout",
-    "/dev/stderr",
-    "/dev/fd",
-    "/proc/self/fd",
-];
+const OWN_STREAMS: &str = "/dev/stdin /dev/stdout /dev/stderr /dev/fd /proc/self/fd";
 const MAX_NESTED_SHELLS: usize = 8;
 const MAX_TEMPLATE_BYTES: u64 = 1 << 20;
 
@@ -142,15 +136,14 @@ struct Kernel<'a> {
 
 impl Kernel<'_> {
     fn file(&self, tool: FileTool, named: &Path) -> Option<Cause> {
-        if OWN_STREAMS.iter().any(|stream| named.starts_with(stream)) {
+        if OWN_STREAMS
+            .split(' ')
+            .any(|stream| named.starts_with(stream))
+        {
             return None;
         }
         let real = real_path(named);
         let (exists, is_dir) = (real.exists(), real.is_dir());
-        let kind = match tool {
-            FileTool::Read => Kind::Read,
-            FileTool::Edit => Kind::Write,
-        };
         let operation = match (tool, exists) {
             (FileTool::Read, _) => Operation::Read,
             (FileTool::Edit, true) => Operation::Write,
@@ -170,7 +163,7 @@ impl Kernel<'_> {
         let blamed = (!verdict.is_allowed()).then_some(blamed);
         let of_program = || self.program_file(&real).filter(|_| tool == FileTool::Read);
         blamed
-            .map(|path| self.policy.file_cause(path, is_dir, kind))
+            .map(|path| self.policy.file_cause(path, is_dir, tool.into()))
             .or_else(of_program)
     }
 

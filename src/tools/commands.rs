@@ -5,9 +5,10 @@ use super::catalogue::{
     READING, READING_PROGRAMS, RUNNERS, RUNNING_PHRASES, SOMETIMES_BUILT_IN, WITH_SUBCOMMANDS,
 };
 use super::secrets::holds_token;
+use super::simulate::read_only::leading_phrase;
 use crate::base::path::base_name;
 use crate::base::shell::Command;
-use crate::base::text::listed;
+use crate::base::text::{listed, snake_case};
 use crate::policy::command_pattern::global_options;
 use crate::tools::simulate::read_only::{after_phrase, is_read_only};
 
@@ -68,7 +69,7 @@ pub fn runner_starting_with(fixed: &str) -> Option<&'static str> {
     };
     RUNNERS
         .split(' ')
-        .chain(RUNNING_PHRASES)
+        .chain(RUNNING_PHRASES.split(','))
         .find(|phrase| format!("{phrase} ").starts_with(&fixed))
 }
 
@@ -78,7 +79,6 @@ pub fn group_command(command: &Command, prompted: bool) -> Option<Group> {
     let words = &command.words[start.unwrap_or(0)..];
     let program = words.first()?;
     let left_out = |reason| Some(Group::LeftOut(reason, label(words)));
-    let starts_with = |phrase: &&str| after_phrase(words, phrase).is_some();
     if command.writes_a_file() {
         return Some(Group::LeftOut(
             Reason::Changes,
@@ -91,7 +91,7 @@ pub fn group_command(command: &Command, prompted: bool) -> Option<Group> {
     if listed(RUNNERS, family(program)) {
         return left_out(Reason::RunsAnything);
     }
-    let sometimes_built_in = SOMETIMES_BUILT_IN.into_iter().find(starts_with);
+    let sometimes_built_in = leading_phrase(words, SOMETIMES_BUILT_IN);
     if let Some(phrase) = sometimes_built_in.filter(|_| !prompted) {
         return Some(Group::LeftOut(Reason::BuiltIn, phrase.to_owned()));
     }
@@ -123,24 +123,14 @@ fn reading_phrase(words: &[String]) -> Option<String> {
         return Some(program.clone());
     }
     let (_, phrases) = READING.iter().find(|(name, _)| name == program)?;
-    let phrase = phrases
-        .split(',')
-        .find(|phrase| after_phrase(arguments, phrase).is_some())?;
+    let phrase = leading_phrase(arguments, phrases)?;
     Some(format!("{program} {phrase}"))
 }
 
 fn reads_as_typed(words: &[String]) -> Result<(), Reason> {
-    let has_option = |options: &[&str]| {
-        words
-            .iter()
-            .any(|word| options.iter().any(|option| word.starts_with(option)))
-    };
-    let verdict = |changes| {
-        if changes {
-            Err(Reason::Changes)
-        } else {
-            Ok(())
-        }
+    let unless_given = |options: &str| {
+        let is_given = |option| words.iter().any(|word| word.starts_with(option));
+        (!options.split(' ').any(is_given)).ok_or(Reason::Changes)
     };
     let skipped = global_options(&words[0], &words[1..]);
     let significant = || words[..1].iter().chain(words[1 + skipped..].iter().take(2));
@@ -148,30 +138,16 @@ fn reads_as_typed(words: &[String]) -> Result<(), Reason> {
     if words[0] == "curl" {
         only_fetches(&words[1..])
     } else if after_phrase(words, "gh api").is_some() {
-        verdict(has_option(&[
-            "-X",
-            "--method",
-            "-f",
-            "-F",
-            "--field",
-            "--raw-field",
-            "--input",
-        ]))
-    } else if CHECKERS
-        .iter()
-        .any(|phrase| after_phrase(words, phrase).is_some())
-    {
-        verdict(has_option(&FIXING_OPTIONS))
+        unless_given("-X --method -f -F --field --raw-field --input")
+    } else if leading_phrase(words, CHECKERS).is_some() {
+        unless_given(FIXING_OPTIONS)
     } else if has_word(CHANGING_WORDS) {
         Err(Reason::Changes)
     } else if skipped > 0 {
         Err(Reason::Unmatchable)
     } else if has_word(PROJECT_CODE_WORDS) && !listed("docker podman uv", &words[0]) {
         Err(Reason::RunsProjectCode)
-    } else if RUNNING_PHRASES
-        .iter()
-        .any(|phrase| after_phrase(words, phrase).is_some())
-    {
+    } else if leading_phrase(words, RUNNING_PHRASES).is_some() {
         Err(Reason::RunsAnything)
     } else {
         Err(Reason::Unknown)
@@ -251,12 +227,8 @@ pub fn group_mcp_tool(tool: &str) -> Group {
     {
         return Group::LeftOut(Reason::Unmatchable, "other".to_owned());
     }
-    let mut name = String::new();
-    for letter in tool.splitn(3, "__").nth(2).unwrap_or_default().chars() {
-        name.extend(letter.is_ascii_uppercase().then_some('_'));
-        name.push(letter.to_ascii_lowercase());
-    }
-    let has_word = |list| name.split(['_', '-']).any(|word| listed(list, word));
+    let name = snake_case(tool.splitn(3, "__").nth(2).unwrap_or_default());
+    let has_word = |list| name.split('_').any(|word| listed(list, word));
     let leads_with_run = name.trim_start_matches('_').starts_with("run");
     if has_word(CHANGING_WORDS) || has_word(MCP_CHANGING) || leads_with_run {
         Group::LeftOut(Reason::Changes, tool.to_owned())

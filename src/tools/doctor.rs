@@ -58,7 +58,7 @@ impl Check {
 }
 
 /// Reads a file that describes this machine.
-type FileStat<'a> = &'a dyn Fn(&str) -> Option<String>;
+type ReadFile<'a> = &'a dyn Fn(&str) -> Option<String>;
 
 pub fn examine(environment: &Environment) -> Report {
     let facts = |path: &str| Some(std::fs::read_to_string(path).ok()?.trim().to_owned());
@@ -82,12 +82,12 @@ pub fn examine(environment: &Environment) -> Report {
     }
 }
 
-fn is_wsl(facts: FileStat) -> bool {
+fn is_wsl(facts: ReadFile) -> bool {
     facts("/proc/sys/kernel/osrelease")
         .is_some_and(|release| release.to_lowercase().contains("microsoft"))
 }
 
-fn landlock(probed: &Result<Landlock, String>, facts: FileStat) -> Check {
+fn landlock(probed: &Result<Landlock, String>, facts: ReadFile) -> Check {
     let features = match probed {
         Ok(features) => features,
         Err(reason) => {
@@ -119,7 +119,7 @@ fn landlock(probed: &Result<Landlock, String>, facts: FileStat) -> Check {
     Check::new("Landlock", Status::Ok, found)
 }
 
-fn namespaces(tried: Result<Namespaces>, facts: FileStat) -> Check {
+fn namespaces(tried: Result<Namespaces>, facts: ReadFile) -> Check {
     let check = |status, found: &str| Check::new("namespaces", status, found);
     let is = |path, value| facts(path).as_deref() == Some(value);
     let is_filtered =
@@ -192,7 +192,7 @@ fn trial_run(environment: &Environment) -> Result<usize> {
     Ok(report.rules.len())
 }
 
-fn sandbox(tried: Result<usize>, facts: FileStat) -> Check {
+fn sandbox(tried: Result<usize>, facts: ReadFile) -> Check {
     let error = match tried {
         Ok(count) => {
             return Check::new(
@@ -243,8 +243,7 @@ fn client(environment: &Environment) -> Check {
 }
 
 impl Report {
-    pub fn print(&self, environment: &Environment) -> Result<()> {
-        let mut page = Page::for_stdout(environment);
+    pub fn show(&self, page: &mut Page, _: &Environment) {
         page.heading(&format!("Linux {}", self.kernel));
         page.table(self.checks.iter().flat_map(|check| {
             let status = match check.status {
@@ -267,7 +266,6 @@ impl Report {
             true => Tone::Good.on("permbox can run here."),
             false => Tone::Bad.on("permbox will refuse to run here until each problem is fixed."),
         });
-        page.print()
     }
 }
 
@@ -279,7 +277,7 @@ mod tests {
 
     #[test]
     fn each_known_cause_gets_its_own_fix() {
-        type Failing = fn(FileStat) -> Check;
+        type Failing = fn(ReadFile) -> Check;
         let no_landlock: Failing = |facts| landlock(&Err("too old".to_owned()), facts);
         let no_namespaces: Failing = |facts| namespaces(Err(anyhow!("refused")), facts);
         let no_guard: Failing = |facts| sandbox(Err(anyhow!("refused")), facts);
@@ -303,7 +301,7 @@ mod tests {
             (no_guard, "osrelease", wsl, "networkingMode=nat"),
         ] {
             let gives_fix =
-                |facts: FileStat| check(facts).fix.is_some_and(|given| given.contains(fix));
+                |facts: ReadFile| check(facts).fix.is_some_and(|given| given.contains(fix));
             assert!(
                 gives_fix(&|path| path.ends_with(file).then(|| content.to_owned())),
                 "{file}"

@@ -147,8 +147,8 @@ fn deny_rules(rulebook: &Rulebook, folder: &Path) -> Vec<String> {
     rules
 }
 
-fn has_any(folder: &Path, names: &[&str]) -> bool {
-    names.iter().any(|name| folder.join(name).exists())
+fn has_any(folder: &Path, names: &str) -> bool {
+    names.split(' ').any(|name| folder.join(name).exists())
 }
 
 fn text_of(folder: &Path, name: &str) -> String {
@@ -159,33 +159,33 @@ fn text_of(folder: &Path, name: &str) -> String {
 }
 
 fn node(folder: &Path) -> Option<Language> {
-    has_any(folder, &["package.json"]).then_some(())?;
+    has_any(folder, "package.json").then_some(())?;
     let manifest = text_of(folder, "package.json");
-    let manifest = json::parse(&manifest).ok().flatten();
+    let manifest = json::root(&manifest);
     let declared = manifest
         .and_then(|root| root.get("packageManager")?.as_str())
         .unwrap_or_default();
-    let managers: [(&str, &[&str], &[&str]); 3] = [
+    let managers: [(&str, &str, &[&str]); 3] = [
         (
             "pnpm",
-            &["pnpm-lock.yaml"],
+            "pnpm-lock.yaml",
             &["pnpm install", "pnpm i", "pnpm add", "npm install"],
         ),
         (
             "yarn",
-            &["yarn.lock"],
+            "yarn.lock",
             &["yarn install", "yarn add", "npm install"],
         ),
         (
             "bun",
-            &["bun.lock", "bun.lockb"],
+            "bun.lock bun.lockb",
             &["bun install", "bun add", "npm install"],
         ),
     ];
     let chosen = managers
         .into_iter()
         .find(|(name, locks, _)| declared.starts_with(name) || has_any(folder, locks));
-    let (manager, _, ask) = chosen.unwrap_or(("npm", &[], &["npm install", "npm i", "npm ci"]));
+    let (manager, _, ask) = chosen.unwrap_or(("npm", "", &["npm install", "npm i", "npm ci"]));
     let mut allow = Vec::new();
     for script in ["test", "lint", "typecheck", "build"] {
         if manifest
@@ -206,22 +206,15 @@ fn node(folder: &Path) -> Option<Language> {
 }
 
 fn python(folder: &Path) -> Option<Language> {
-    let files = [
-        "pyproject.toml",
-        "setup.py",
-        "setup.cfg",
-        "requirements.txt",
-        "requirements-dev.txt",
-        "Pipfile",
-    ];
-    has_any(folder, &files).then_some(())?;
-    let configuration = files.map(|name| text_of(folder, name)).concat();
-    let (runner, ask): (_, &[&str]) = if has_any(folder, &["uv.lock"]) {
+    let files = "pyproject.toml setup.py setup.cfg requirements.txt requirements-dev.txt Pipfile";
+    has_any(folder, files).then_some(())?;
+    let configuration = String::from_iter(files.split(' ').map(|name| text_of(folder, name)));
+    let (runner, ask): (_, &[&str]) = if has_any(folder, "uv.lock") {
         (
             "uv run ",
             &["uv add", "uv sync", "uv pip install", "pip install"],
         )
-    } else if has_any(folder, &["poetry.lock"]) {
+    } else if has_any(folder, "poetry.lock") {
         (
             "poetry run ",
             &["poetry add", "poetry install", "pip install"],
@@ -244,8 +237,7 @@ fn python(folder: &Path) -> Option<Language> {
         ("flake8", "flake8"),
     ];
     let is_used = |tool: &str| {
-        configuration.contains(tool)
-            || has_any(folder, &[&format!("{tool}.toml"), &format!("{tool}.ini")])
+        configuration.contains(tool) || has_any(folder, &format!("{tool}.toml {tool}.ini"))
     };
     let checkers = checkers
         .into_iter()
@@ -280,20 +272,17 @@ fn rust(folder: &Path) -> Option<Language> {
         allow: allow.map(str::to_owned).to_vec(),
         ask: &["cargo add", "cargo install"],
     };
-    has_any(folder, &["Cargo.toml"]).then_some(language)
+    has_any(folder, "Cargo.toml").then_some(language)
 }
 
 fn go(folder: &Path) -> Option<Language> {
     let mut allow = ["go test ./...", "go vet ./...", "go build ./..."]
         .map(str::to_owned)
         .to_vec();
-    if has_any(
-        folder,
-        &[".golangci.yml", ".golangci.yaml", ".golangci.toml"],
-    ) {
+    if has_any(folder, ".golangci.yml .golangci.yaml .golangci.toml") {
         allow.push("golangci-lint run".to_owned());
     }
-    has_any(folder, &["go.mod", "go.work"]).then_some(Language {
+    has_any(folder, "go.mod go.work").then_some(Language {
         name: "Go",
         allow,
         ask: &["go get", "go install"],

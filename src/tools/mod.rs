@@ -27,6 +27,7 @@ use self::table::{print, print_json};
 use self::transcript::Coverage;
 use crate::base::environment::Environment;
 use crate::base::text::printable;
+use crate::claude::managed::MANAGED_DIR;
 use crate::claude::settings::{PROJECT_FILE, Settings};
 use crate::rules::workspace::find_workspace;
 
@@ -70,7 +71,12 @@ impl Project {
         {
             environment.cwd.clone_from(top);
         }
-        let settings = Settings::load(&environment, None, repository.flatten().as_ref())?;
+        let settings = Settings::load(
+            &environment,
+            None,
+            repository.flatten().as_ref(),
+            MANAGED_DIR,
+        )?;
         Ok(Self {
             environment,
             settings,

@@ -28,17 +28,7 @@ const NOT_THE_PROJECTS: &str =
 const MAX_ENTRIES: usize = 200_000;
 const MAX_PEEK_BYTES: u64 = 64 << 10;
 
-const TOKEN_PREFIXES: [&str; 9] = [
-    "sk-",
-    "sk_",
-    "ghp_",
-    "gho_",
-    "github_pat_",
-    "glpat-",
-    "xox",
-    "AKIA",
-    "eyJ",
-];
+const TOKEN_PREFIXES: &str = "sk- sk_ ghp_ gho_ github_pat_ glpat- xox AKIA eyJ";
 
 /// Whether the name of a file, or of a folder that it is in, is that of a credential.
 pub fn is_named_like_secret(path: &Path) -> bool {
@@ -100,7 +90,10 @@ pub fn holds_token(text: &str) -> bool {
                 && run.contains(char::is_alphabetic)
     };
     let is_token = |word: &str| {
-        word.len() >= 12 && TOKEN_PREFIXES.iter().any(|prefix| word.starts_with(prefix))
+        word.len() >= 12
+            && TOKEN_PREFIXES
+                .split(' ')
+                .any(|prefix| word.starts_with(prefix))
             || word.split(['-', '_']).any(is_random)
     };
     text.split(|next: char| !next.is_ascii_alphanumeric() && next != '-' && next != '_')

@@ -197,16 +197,9 @@ impl Suggestions {
 }
 
 fn refusal_lines(title: &str, refusals: &[Refusal]) -> Vec<String> {
-    let lines = |Refusal {
-                     count,
-                     target,
-                     change,
-                     ..
-                 }: &Refusal| {
-        [
-            format!("{count:>7}  {}", shell_word(target)),
-            format!("         {change}"),
-        ]
+    let lines = |refusal: &Refusal| {
+        let first = format!("{:>7}  {}", refusal.count, shell_word(&refusal.target));
+        [first, format!("         {}", refusal.change)]
     };
     let rest = (refusals.len() > MAX_RULES)
         .then(|| format!("         and {} more", refusals.len() - MAX_RULES));

@@ -153,6 +153,21 @@ fn squeeze(widths: &mut [usize], room: usize) {
     }
 }
 
+/// Prints `report` as JSON, or as `show` lays it out.
+pub fn print_report<T: Serialize>(
+    report: &T,
+    show: impl FnOnce(&T, &mut Page, &Environment),
+    as_json: bool,
+    environment: &Environment,
+) -> Result<()> {
+    if as_json {
+        return print_json(report);
+    }
+    let mut page = Page::for_stdout(environment);
+    show(report, &mut page, environment);
+    page.print()
+}
+
 pub fn print_json(value: &impl Serialize) -> Result<()> {
     print(&(serde_json::to_string_pretty(value)? + "\n"))
 }

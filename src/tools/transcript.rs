@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 use std::fs::File;
 use std::hash::BuildHasher;
-use std::io::{self, Read};
+use std::io::{self, BufRead, BufReader, Read};
 use std::path::{Path, PathBuf};
 
 use jiff::civil::Date;
@@ -132,32 +132,24 @@ pub fn read<State: Default + Send>(
 
 /// Calls `take` with each line, or with `None` for one that is too long to hold.
 fn each_line(
-    mut file: impl Read,
-    buffer: &mut Vec<u8>,
+    file: impl Read,
+    line: &mut Vec<u8>,
     mut take: impl FnMut(Option<&[u8]>),
 ) -> io::Result<()> {
-    let (mut held, mut too_long) = (0, false);
+    let mut reader = BufReader::with_capacity(CHUNK_BYTES, file);
     loop {
-        if buffer.len() < held + CHUNK_BYTES {
-            buffer.resize(held + CHUNK_BYTES, 0);
+        line.clear();
+        match (&mut reader)
+            .take(MAX_LINE_BYTES as u64)
+            .read_until(b'\n', line)?
+        {
+            0 => return Ok(()),
+            MAX_LINE_BYTES if !line.ends_with(b"\n") => {
+                reader.skip_until(b'\n')?;
+                take(None);
+            }
+            _ => take(Some(line)),
         }
-        let end = held + file.read(&mut buffer[held..held + CHUNK_BYTES])?;
-        if end == held {
-            take((!too_long).then_some(&buffer[..held]));
-            return Ok(());
-        }
-        let mut start = 0;
-        for line_end in memchr::memchr_iter(b'\n', &buffer[held..end]).map(|offset| held + offset) {
-            take((!std::mem::take(&mut too_long)).then_some(&buffer[start..line_end]));
-            start = line_end + 1;
-        }
-        if end - start > MAX_LINE_BYTES {
-            (start, too_long) = (end, true);
-        }
-        if start > 0 {
-            buffer.copy_within(start..end, 0);
-        }
-        held = end - start;
     }
 }
 

@@ -26,8 +26,8 @@ pub async fn connect(addresses: &[IpAddr], port: u16) -> io::Result<Socket> {
         }
         if !attempts.is_empty() {
             let is_last = index + 1 == addresses.len();
-            let patience = if is_last { CONNECT_LIMIT } else { HEAD_START };
-            outcome = within(patience, first_connected(&mut attempts)).await;
+            let timeout = if is_last { CONNECT_LIMIT } else { HEAD_START };
+            outcome = within(timeout, first_connected(&mut attempts)).await;
         }
         if outcome.is_ok() {
             break;

@@ -75,7 +75,7 @@ pub fn watch(stream: &mut TcpStream) -> io::Result<()> {
 
 /// Gives up on `work` after `patience`.
 pub async fn within<T>(
-    patience: Duration,
+    timeout: Duration,
     work: impl Future<Output = io::Result<T>>,
 ) -> io::Result<T> {
     struct Alarm((Instant, Token));
@@ -85,7 +85,7 @@ pub async fn within<T>(
         }
     }
     let expiry = async {
-        let deadline = Instant::now() + patience;
+        let deadline = Instant::now() + timeout;
         let alarm = Alarm((deadline, CURRENT_TASK.get()));
         poll_fn(|_| {
             if Instant::now() >= deadline {

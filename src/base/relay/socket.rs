@@ -15,7 +15,7 @@ use rustix::net::{SendFlags, sockopt};
 use super::event_loop::{watch, within};
 
 /// How long a client may take over a request head, a TLS hello or a DNS query.
-pub const PATIENCE: Duration = Duration::from_secs(5);
+pub const REQUEST_TIMEOUT: Duration = Duration::from_secs(5);
 const READ_SIZE: usize = 16 << 10;
 /// Calls that a busy socket may make before other connections get their turn.
 const CALLS_PER_TURN: u8 = 16;
@@ -148,7 +148,7 @@ impl Socket {
     }
 
     /// Sends last words, and keeps reading for a moment so that a peer in mid-write gets to hear them.
-    pub async fn part_with(&self, words: &[u8]) {
+    pub async fn close_after(&self, words: &[u8]) {
         let parting = async {
             self.write_all(words).await?;
             self.close_write();

@@ -2,7 +2,7 @@
 
 mod mistake;
 
-use crate::base::text::split_url;
+use crate::base::text::{listed, split_url};
 use crate::policy::command_pattern::BashPattern;
 use crate::policy::path_pattern::PathPattern;
 use crate::policy::rule::{Effect, FileTool, Origin, Unusable};
@@ -88,12 +88,8 @@ const TOOLS: [(&str, Option<&str>); 12] = [
 ];
 
 /// Inputs of the Bash tool, which deny and ask rules can match as `name:value`.
-const BASH_PARAMETERS: [&str; 4] = [
-    "run_in_background",
-    "dangerouslyDisableSandbox",
-    "timeout",
-    "description",
-];
+const BASH_PARAMETERS: &str = "run_in_background dangerouslyDisableSandbox timeout \
+    description";
 
 impl Form {
     pub fn parse(text: &str, effect: Effect) -> Self {
@@ -239,7 +235,7 @@ fn names_bash_parameter(argument: &str) -> bool {
     argument != "timeout:*"
         && argument
             .split_once(':')
-            .is_some_and(|(name, _)| BASH_PARAMETERS.contains(&name))
+            .is_some_and(|(name, _)| listed(BASH_PARAMETERS, name))
 }
 
 fn parse_domain(argument: &str) -> Result<String, Unusable> {

@@ -12,15 +12,8 @@ use landlock::{
 use seccompiler::{BpfProgram, SeccompAction, SeccompFilter};
 
 /// Where a program's loader and libraries are.
-const SYSTEM: [&str; 7] = [
-    "/usr",
-    "/lib",
-    "/lib64",
-    "/etc/ld.so.cache",
-    "/nix/store",
-    "/gnu/store",
-    "/home/linuxbrew/.linuxbrew",
-];
+const SYSTEM: &str = "/usr /lib /lib64 /etc/ld.so.cache /nix/store /gnu/store \
+    /home/linuxbrew/.linuxbrew";
 
 /// `fchmodat2`, `setxattrat`, `removexattrat` and `file_setattr`, which have one number everywhere.
 const NEWER_CALLS: [i64; 4] = [452, 463, 466, 469];
@@ -85,7 +78,7 @@ pub fn spawn(command: &mut Command, readable: &[PathBuf]) -> Result<Child> {
 fn restrict_files(program: &Path, readable: &[PathBuf]) -> Result<()> {
     // A git from conda or the like has its libraries beside its `bin`.
     let libraries = program.ancestors().nth(2).map(|prefix| prefix.join("lib"));
-    let system = SYSTEM.map(Path::new).into_iter();
+    let system = SYSTEM.split(' ').map(Path::new);
     let system = system.chain([program]).chain(libraries.as_deref());
     let read = AccessFs::ReadFile | AccessFs::ReadDir;
     let status = Ruleset::default()

@@ -76,8 +76,7 @@ impl History {
                 repository,
             });
         }
-        let lock = |state_dir| RecordFolder::lock(state_dir, root);
-        let folder = places.state_dir.as_deref().map(lock).transpose()?.flatten();
+        let folder = RecordFolder::lock(places, root)?;
         for snapshot in snapshots.iter_mut() {
             snapshot.tips = refs::tips(places, &snapshot.repository.common_dir, format)?;
         }

@@ -8,7 +8,6 @@ use sha1::Sha1;
 use sha2::{Digest, Sha256};
 
 use super::reader::{Conversation, Reader};
-use crate::base::files::read_bounded;
 use crate::git::config;
 
 const MAX_OBJECT_BYTES: usize = 32 << 20;
@@ -24,9 +23,7 @@ pub enum Format {
 
 impl Format {
     pub fn of(git_dir: &Path) -> Self {
-        let config = read_bounded(&git_dir.join("config"), config::MAX_FILE_BYTES);
-        let entries = config::parse(&config.ok().flatten().unwrap_or_default());
-        match config::last_value(&entries.unwrap_or_default(), "extensions.objectformat") {
+        match config::last_value(&config::of_repository(git_dir), "extensions.objectformat") {
             Some(b"sha256") => Self::Sha256,
             _ => Self::Sha1,
         }

@@ -80,8 +80,11 @@ pub fn root_of(common_dir: &Path) -> &Path {
 }
 
 impl RecordFolder {
-    /// None if there is no record and the state directory is read-only.
-    pub fn lock(state_dir: &Path, root: &Path) -> Result<Option<Self>> {
+    /// None if there is no state directory, or it is read-only and has no record.
+    pub fn lock(places: &Places, root: &Path) -> Result<Option<Self>> {
+        let Some(state_dir) = &places.state_dir else {
+            return Ok(None);
+        };
         let digest = files::digest(root.as_os_str().as_encoded_bytes());
         let path = state_dir.join("history-v1").join(&digest[..24]);
         let locked = lock_folder(&path);
@@ -175,14 +178,9 @@ impl RecordFolder {
     }
 
     fn runs(&self) -> Result<Vec<PathBuf>> {
-        let mut runs = Vec::new();
-        for entry in self.path.read_dir()? {
-            let entry = entry?;
-            if entry.file_name().to_string_lossy().starts_with(RUN_PREFIX) {
-                runs.push(entry.path());
-            }
-        }
-        Ok(runs)
+        let mut runs = files::list(&self.path)?;
+        runs.retain(|entry| entry.file_name().to_string_lossy().starts_with(RUN_PREFIX));
+        Ok(runs.iter().map(|entry| entry.path()).collect())
     }
 }
 

@@ -6,7 +6,7 @@ use anyhow::Result;
 
 use super::objects::{Format, Id};
 use super::reader::Reader;
-use crate::base::files::{self, read_bounded};
+use crate::base::files::{self, read_or_empty};
 use crate::git::checkouts::Places;
 
 /// What is beyond these limits is not read, and so vouches for nothing.
@@ -21,7 +21,7 @@ pub fn tips(places: &Places, common_dir: &Path, format: Format) -> Result<Vec<Id
     let lists = ["logs/refs/stash", "packed-refs"].map(|name| common_dir.join(name));
     let files = heads.iter().map(|folder| folder.join("HEAD"));
     let files = files.chain(files_below(&common_dir.join("refs")));
-    let ids = |path: PathBuf| format.leading_ids(&read(&path));
+    let ids = |path: PathBuf| format.leading_ids(&read_or_empty(&path, MAX_FILE_BYTES));
     let mut tips: Vec<_> = files.chain(lists).flat_map(ids).collect();
     for stack in heads.iter().map(|at| children(&at.join("reftable"))) {
         if stack.is_empty() {
@@ -43,14 +43,14 @@ pub fn tips(places: &Places, common_dir: &Path, format: Format) -> Result<Vec<Id
     Ok(tips)
 }
 
-fn read(path: &Path) -> Vec<u8> {
-    let content = read_bounded(path, MAX_FILE_BYTES);
-    content.ok().flatten().unwrap_or_default()
-}
-
 /// The last name and the content of each file.
 pub fn copy(paths: impl IntoIterator<Item = PathBuf>) -> Vec<(PathBuf, Vec<u8>)> {
-    let named = |path: PathBuf| Some((path.file_name()?.into(), read(&path)));
+    let named = |path: PathBuf| {
+        Some((
+            path.file_name()?.into(),
+            read_or_empty(&path, MAX_FILE_BYTES),
+        ))
+    };
     paths.into_iter().filter_map(named).collect()
 }
 

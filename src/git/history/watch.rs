@@ -40,14 +40,13 @@ impl Watch {
     /// Must precede the first change to `git_dir`.
     pub fn open(&mut self, places: &Places, git_dir: &Path) -> Result<()> {
         let root = root_of(git_dir);
-        let state_dir = places.state_dir.as_ref();
-        let Some(state_dir) = state_dir.filter(|_| !self.runs.contains_key(root)) else {
+        if places.state_dir.is_none() || self.runs.contains_key(root) {
             return Ok(());
-        };
+        }
         if self.runs.len() >= MAX_REPOSITORIES {
             // Test suites make and remove many repositories.
             for (root, run) in self.runs.extract_if(.., |root, _| !root.exists()) {
-                if let Some((folder, run)) = RecordFolder::lock(state_dir, &root)?.zip(run) {
+                if let Some((folder, run)) = RecordFolder::lock(places, &root)?.zip(run) {
                     folder.close_run(places, &mut Graph::default(), run)?;
                 }
             }
@@ -56,7 +55,7 @@ impl Watch {
             self.runs.len() < 16 * MAX_REPOSITORIES,
             "this run has changed too many repositories"
         );
-        let folder = RecordFolder::lock(state_dir, root)?;
+        let folder = RecordFolder::lock(places, root)?;
         let run = folder.map(|folder| folder.open_run(places)).transpose()?;
         self.runs.insert(root.to_owned(), run);
         Ok(())
@@ -91,9 +90,7 @@ impl Watch {
         let mut graph = own_snapshot.map_or_default(|at| std::mem::take(&mut at.cache.graph));
         for (root, run) in std::mem::take(&mut self.runs) {
             let close = || -> Result<()> {
-                let lock = |state_dir| RecordFolder::lock(state_dir, &root);
-                let folder = places.state_dir.as_deref().map(lock).transpose()?.flatten();
-                let Some((folder, run)) = folder.zip(run) else {
+                let Some((folder, run)) = RecordFolder::lock(places, &root)?.zip(run) else {
                     anyhow::bail!("the state directory is read-only; set XDG_STATE_HOME");
                 };
                 let saved = folder.close_run(places, &mut graph, run)?;
@@ -144,11 +141,11 @@ impl IndexChanges {
                 {
                     self.flagged.push(path.display().to_string());
                 }
-                let is_vetted = matches!(
+                let is_validated = matches!(
                     places.protection(&path),
                     Some(Protected::Tracked | Protected::Settings)
                 );
-                if !is_vetted || old.is_some_and(|old| old.blob == entry.blob) {
+                if !is_validated || old.is_some_and(|old| old.blob == entry.blob) {
                     continue;
                 }
                 let file = open_canonical(&path, OFlags::PATH, 0).ok();
@@ -186,12 +183,11 @@ pub struct InsideCommits {
 
 impl InsideCommits {
     pub fn read(places: &Places) -> Result<Option<Self>> {
-        let Some((own, state_dir)) = places.repository.as_ref().zip(places.state_dir.as_ref())
-        else {
+        let Some(own) = &places.repository else {
             return Ok(None);
         };
         let root = root_of(&own.common_dir);
-        let Some(folder) = RecordFolder::lock(state_dir, root)? else {
+        let Some(folder) = RecordFolder::lock(places, root)? else {
             return Ok(None);
         };
         let list = |record: Record| {
@@ -202,14 +198,8 @@ impl InsideCommits {
             let stores: Vec<_> = stores.iter().flat_map(|at| stores_of(at)).collect();
             let reader = Reader::new(places, Format::of(root), &stores)?;
             let ids = Vec::from_iter(record.inside).join("\n");
-            let list = [
-                "rev-list",
-                "--no-walk",
-                "--oneline",
-                "--no-abbrev-commit",
-                "--ignore-missing",
-                "--stdin",
-            ];
+            let list = "rev-list --no-walk --oneline --no-abbrev-commit --ignore-missing --stdin";
+            let list = Vec::from_iter(list.split(' '));
             let listing = String::from_utf8_lossy_owned(reader.listing(&list, ids.as_bytes())?);
             let lines = listing
                 .lines()

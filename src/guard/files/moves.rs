@@ -1,5 +1,5 @@
 //! rename(2) and link(2). Neither may make a file more accessible than it was, or give a
-//! restricted name to content that has not been vetted.
+//! restricted name to content that has not been validated.
 
 use std::ffi::{OsStr, OsString};
 use std::os::fd::{AsFd, OwnedFd};

@@ -1,5 +1,5 @@
 //! Writes to a protected file. The caller gets a file in memory; once it has closed that, the
-//! supervisor vets the content and commits a copy.
+//! supervisor checks the content and commits a copy.
 
 use std::fs::File;
 use std::os::fd::{AsFd, OwnedFd};

@@ -51,7 +51,7 @@ pub struct Protection {
 }
 
 /// What the walk needs to know of a deny rule on paths.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct FileRule {
     /// Its index among the policy's rulings, which is also its order in its file.
     pub ruling: u32,
@@ -425,7 +425,7 @@ impl Walk {
     }
 
     pub fn is_open_throughout(&self) -> bool {
-        matches!(self.reach(), Reach::Read | Reach::Write) && self.tags_below & CLOSINGS == 0
+        self.reach().is_open() && self.tags_below & CLOSINGS == 0
     }
 
     pub fn may_restrict_below(&self) -> bool {
@@ -449,17 +449,9 @@ impl Inherited {
 impl FileRule {
     pub fn new(tool: FileTool, source: u32) -> Self {
         Self {
-            ruling: 0,
             tool,
             source,
-            base: None,
-            dirs_only: false,
-            no_exemptions: false,
-            managed: false,
-            from_sandbox_list: false,
-            wildcard: false,
-            yields_to_dependencies: false,
-            in_worktree: false,
+            ..Self::default()
         }
     }
 

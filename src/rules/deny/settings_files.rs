@@ -17,15 +17,7 @@ use crate::policy::ruling::{Ruling, Status, Subject};
 impl Judge<'_, '_> {
     /// Comes after the deny rules, since it changes the status of those that match such a file.
     pub fn open_settings_files(&mut self) -> Result<()> {
-        let reads = |ruling: &Ruling| {
-            matches!(
-                ruling.subject,
-                Subject::Paths {
-                    tool: FileTool::Read,
-                    ..
-                }
-            )
-        };
+        let reads = |ruling: &Ruling| ruling.subject.file_tool() == Some(FileTool::Read);
         if !self.is_claude || !self.rulings.iter().any(reads) {
             return Ok(());
         }

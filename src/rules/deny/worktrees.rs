@@ -5,7 +5,6 @@ use crate::claude::source::SandboxPath;
 use crate::policy::matcher::Mark;
 use crate::policy::path_pattern::{Anchor, PathPattern, Segment};
 use crate::policy::rule::FileTool;
-use crate::policy::ruling::Subject;
 use crate::policy::trie::NodeId;
 use crate::rules::placement::Place;
 
@@ -53,16 +52,8 @@ impl Judge<'_, '_> {
 
     /// Lets git check out the files that `Edit` rules match.
     pub fn mark_worktrees(&mut self) {
-        let edits = |subject: &Subject| {
-            matches!(
-                subject,
-                Subject::Paths {
-                    tool: FileTool::Edit,
-                    ..
-                }
-            )
-        };
-        if self.rulings.iter().any(|ruling| edits(&ruling.subject)) {
+        let mut tools = self.rulings.iter().map(|ruling| ruling.subject.file_tool());
+        if tools.any(|tool| tool == Some(FileTool::Edit)) {
             let worktree = self.worktree_node();
             self.builder.matcher.mark(worktree, Mark::Worktree);
         }

@@ -115,7 +115,7 @@ impl LoadedPolicy {
         let key = key.trim_ascii();
         let end = &key[key.len().saturating_sub(APPROVED_BYTES)..];
         let state = read_text(&self.settings.state_file, MAX_STATE_BYTES);
-        let root = json::parse(&state).ok().flatten();
+        let root = json::root(&state);
         let approved = root.and_then(|root| root.at(&["customApiKeyResponses", "approved"]));
         (approved.map_or_default(json::Node::items).iter())
             .any(|item| item.as_str().is_some_and(|text| text.as_bytes() == end))
@@ -195,7 +195,7 @@ impl LoadedPolicy {
         let state = read_text(file, MAX_STATE_BYTES);
         // The file is large, so it is parsed only if it has one of the names.
         names.iter().find(|name| refers_to(&state, name))?;
-        let root = json::parse(&state).ok()??;
+        let root = json::root(&state)?;
         let of_project = [&self.settings.start_dir, &self.workspace]
             .map(|folder| root.at(&["projects", folder.to_str()?, "mcpServers"]));
         let servers = of_project

@@ -11,41 +11,18 @@ use anyhow::{Result, ensure};
 
 use super::layers::Layers;
 use crate::base::environment::Environment;
+use crate::base::text::listed;
 use crate::claude::providers::{self, Lookup};
 use crate::claude::settings::Settings;
 
 /// A whole word of a name.
-const SECRET_WORDS: [&str; 12] = [
-    "auth",
-    "authorization",
-    "bearer",
-    "cookie",
-    "credentials",
-    "creds",
-    "dsn",
-    "jwt",
-    "pass",
-    "pat",
-    "secrets",
-    "webhook",
-];
+const SECRET_WORDS: &str = "auth authorization bearer cookie credentials creds dsn jwt pass \
+    pat secrets webhook";
 /// The end of a word, as in `PGPASSWORD` and `_authToken`.
-const SECRET_ENDINGS: [&str; 10] = [
-    "token",
-    "secret",
-    "password",
-    "passwd",
-    "passphrase",
-    "credential",
-    "apikey",
-    "accesskey",
-    "privatekey",
-    "secretkey",
-];
+const SECRET_ENDINGS: &str = "token secret password passwd passphrase credential apikey \
+    accesskey privatekey secretkey";
 /// A name that ends in one of these says where a credential is, or how it is used.
-const POINTER_WORDS: [&str; 9] = [
-    "file", "path", "dir", "home", "helper", "provider", "backend", "store", "type",
-];
+const POINTER_WORDS: &str = "file path dir home helper provider backend store type";
 
 /// The reasons for which a variable is withheld on purpose, so that it needs no mention.
 const LISTED: &str = "listed in sandbox.credentials.envVars";
@@ -63,23 +40,21 @@ fn names_credential(name: &str) -> bool {
         name.split(|c: char| !c.is_ascii_alphanumeric())
             .filter(|word| !word.is_empty())
     };
-    let is_among =
-        |word: &str, list: &[&str]| list.iter().any(|known| word.eq_ignore_ascii_case(known));
-    let ends_in = |word: &str, ending: &&str| {
-        let start = word.len().checked_sub(ending.len());
-        start.is_some_and(|start| word[start..].eq_ignore_ascii_case(ending))
-    };
-    let is_secret = |word| {
-        is_among(word, &SECRET_WORDS) || SECRET_ENDINGS.iter().any(|ending| ends_in(word, ending))
+    let is_among = |word: &str, list| listed(list, &word.to_ascii_lowercase());
+    let is_secret = |word: &str| {
+        let word = word.to_ascii_lowercase();
+        listed(SECRET_WORDS, &word)
+            || SECRET_ENDINGS
+                .split(' ')
+                .any(|ending| word.ends_with(ending))
     };
     let Some(last) = words().next_back() else {
         return false;
     };
     // `KEY` is too common a word to count anywhere: git reads `GIT_CONFIG_KEY_0`.
-    let has_key =
-        !name.starts_with("GIT_CONFIG_KEY_") && words().any(|word| is_among(word, &["key"]));
+    let has_key = !name.starts_with("GIT_CONFIG_KEY_") && words().any(|word| is_among(word, "key"));
     let is_password = last.eq_ignore_ascii_case("pwd") && words().count() > 1;
-    !is_among(last, &POINTER_WORDS) && (has_key || is_password || words().any(is_secret))
+    !is_among(last, POINTER_WORDS) && (has_key || is_password || words().any(is_secret))
 }
 
 /// Whether `text` has an address with a user or a token in it. An ssh user's name is no secret.

@@ -3,7 +3,6 @@
 pub mod entry;
 pub mod writer;
 
-use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -11,6 +10,7 @@ use anyhow::{Context, Result, anyhow};
 
 use self::entry::{Class, Entry};
 use crate::base::environment::Environment;
+use crate::base::files;
 use crate::base::files::read_bounded;
 use crate::state;
 
@@ -66,16 +66,7 @@ fn parse(content: &[u8]) -> Result<Vec<Entry>> {
 
 /// Names start with the time of launch, so they sort by age.
 fn list(folder: &Path) -> std::io::Result<Vec<PathBuf>> {
-    let mut logs = Vec::new();
-    match folder.read_dir() {
-        Ok(entries) => {
-            for entry in entries {
-                logs.push(entry?.path());
-            }
-        }
-        Err(error) if error.kind() == ErrorKind::NotFound => {}
-        Err(error) => return Err(error),
-    }
+    let mut logs = Vec::from_iter(files::list(folder)?.iter().map(|entry| entry.path()));
     logs.retain(|log| log.extension().is_some_and(|ending| ending == "jsonl"));
     logs.sort();
     Ok(logs)

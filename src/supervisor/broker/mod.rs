@@ -52,12 +52,12 @@ impl Broker {
     pub fn new(
         environment: &Environment,
         policy: Arc<LoadedPolicy>,
-        journal: Option<Arc<DenialLog>>,
+        denial_log: Option<Arc<DenialLog>>,
     ) -> anyhow::Result<Self> {
         let report: Report = Arc::new(move |denial| {
-            journal
+            denial_log
                 .as_ref()
-                .map_or((), |journal| journal.record(denial))
+                .map_or((), |denial_log| denial_log.record(denial))
         });
         let gate = Gate::new(
             policy.hosts.clone(),
@@ -273,18 +273,13 @@ impl Broker {
         if !address.ip().is_loopback() {
             return Err(Errno::ADDRNOTAVAIL);
         }
-        if self.policy.published_ports.contains(&address.port()) {
-            address.set_ip(if address.is_ipv4() {
-                Ipv4Addr::UNSPECIFIED.into()
-            } else {
-                Ipv6Addr::UNSPECIFIED.into()
-            });
-        }
-        let family = if address.is_ipv4() {
-            AddressFamily::INET
-        } else {
-            AddressFamily::INET6
+        let (family, everywhere) = match address {
+            SocketAddr::V4(_) => (AddressFamily::INET, Ipv4Addr::UNSPECIFIED.into()),
+            SocketAddr::V6(_) => (AddressFamily::INET6, Ipv6Addr::UNSPECIFIED.into()),
         };
+        if self.policy.published_ports.contains(&address.port()) {
+            address.set_ip(everywhere);
+        }
         let listener = net::socket_with(
             family,
             SocketType::STREAM,

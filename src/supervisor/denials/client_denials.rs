@@ -65,19 +65,19 @@ impl ToolWatch {
         Ok(())
     }
 
-    pub fn finish(self, journal: &DenialLog, status: u8) -> Found {
+    pub fn finish(self, denial_log: &DenialLog, status: u8) -> Found {
         let (mut refusals, delivery) = match self.tap.and_then(|tap| tap.join().ok()) {
             Some(Tapped { refusals, delivery }) => (refusals, delivery),
             None => (Refusals::default(), Ok(())),
         };
-        let policy = &journal.policy;
-        let temp_dir = journal
+        let policy = &denial_log.policy;
+        let temp_dir = denial_log
             .run_dir
-            .join(format!("claude-{}", journal.environment.uid));
+            .join(format!("claude-{}", denial_log.environment.uid));
         // Claude Code makes that folder however it was started, by a script too.
         if policy.invocation.is_some() || temp_dir.exists() {
             refusals.read_transcripts(&Run {
-                started: journal.started,
+                started: denial_log.started,
                 config_dir: &policy.settings.config_dir,
                 workspace: &policy.workspace,
                 temp_dir: &temp_dir,

@@ -1,4 +1,4 @@
-//! Sends each denial where it belongs: the ledger, the logs and the hook's feed.
+//! Sends each denial where it belongs: the counts, the logs and the hook's feed.
 
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
@@ -16,8 +16,8 @@ use crate::state::log::writer::StoredLog;
 const RETELL_AFTER: Duration = Duration::from_secs(1);
 
 pub struct Recorder {
-    ledger: DenialCounts,
-    /// When each entry of the ledger was last announced.
+    counts: DenialCounts,
+    /// When each entry of the counts was last announced.
     announced: Vec<Instant>,
     stored: StoredLog,
     chosen: Option<ChosenLog>,
@@ -28,7 +28,7 @@ pub struct Recorder {
 impl Recorder {
     pub fn new(stored: StoredLog, chosen: Option<ChosenLog>, hook_dir: Option<PathBuf>) -> Self {
         Self {
-            ledger: DenialCounts::default(),
+            counts: DenialCounts::default(),
             announced: Vec::new(),
             stored,
             chosen,
@@ -37,12 +37,12 @@ impl Recorder {
     }
 
     pub fn entries(&self) -> &[Entry] {
-        self.ledger.entries()
+        self.counts.entries()
     }
 
     pub fn add(&mut self, denial: Denial, class: Class) {
-        let position = self.ledger.add(denial, class);
-        let entry = &self.ledger.entries()[position];
+        let position = self.counts.add(denial, class);
+        let entry = &self.counts.entries()[position];
         match self.announced.get_mut(position) {
             Some(last) if class == Class::Pending || last.elapsed() < RETELL_AFTER => return,
             Some(last) => *last = Instant::now(),

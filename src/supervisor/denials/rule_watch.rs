@@ -12,7 +12,6 @@ use crate::base::denial::{Cause, Denial, Kind};
 use crate::base::environment::Environment;
 use crate::claude::managed::MANAGED_DIR;
 use crate::claude::settings::{LOCAL_FILE, PROJECT_FILE};
-use crate::policy::rule::FileTool;
 use crate::policy::ruling::{Ruling, Subject};
 use crate::rules;
 use crate::rules::loaded::LoadedPolicy;
@@ -92,14 +91,7 @@ fn has_changed(file: &Path, since: Timestamp) -> bool {
 
 fn pending(ruling: &Ruling) -> Option<Denial> {
     let kind = match ruling.subject {
-        Subject::Paths {
-            tool: FileTool::Read,
-            ..
-        } => Kind::Read,
-        Subject::Paths {
-            tool: FileTool::Edit,
-            ..
-        } => Kind::Write,
+        Subject::Paths { tool, .. } => tool.into(),
         Subject::Program(_) => Kind::Exec,
         Subject::Host(_) => Kind::Connect,
         Subject::None => return None,

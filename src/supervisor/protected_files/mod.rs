@@ -1,4 +1,4 @@
-//! Changes to protected files: each is vetted, and what is committed is the supervisor's own copy.
+//! Changes to protected files: each is validated, and what is committed is the supervisor's own copy.
 
 #[cfg(test)]
 mod tests;
@@ -82,7 +82,7 @@ impl ProtectedFiles {
         only_if_absent: bool,
         program: String,
     ) -> Result<()> {
-        let outcome = self.vet_and_commit(path, candidate, only_if_absent, &program);
+        let outcome = self.validate_and_commit(path, candidate, only_if_absent, &program);
         match (&outcome, &self.removed) {
             (Ok(()), Some(removed)) => removed.discard(path),
             // If this fails too, it is tried again and reported when the run ends.
@@ -91,7 +91,7 @@ impl ProtectedFiles {
         outcome
     }
 
-    fn vet_and_commit(
+    fn validate_and_commit(
         &mut self,
         path: &Path,
         candidate: OwnedFd,
@@ -251,7 +251,7 @@ impl ProtectedFiles {
 
     fn unreadable(&self, path: &Path, program: &str, error: Errno) -> Errno {
         let rule = format!(
-            "a protected file is vetted only if it is a plain file of at most {} MiB ({error})",
+            "a protected file is checked only if it is a plain file of at most {} MiB ({error})",
             SIZE_LIMIT >> 20
         );
         self.refuse(

@@ -29,12 +29,12 @@ pub struct WriteValidator {
     places: Places,
     history: Option<History>,
     watch: Watch,
-    ledger: FileVersions,
+    versions: FileVersions,
     offered: BTreeSet<(PathBuf, String)>,
 }
 
 impl WriteValidator {
-    /// Touches no file. `standing` is the policy's.
+    /// Touches no file. `access` is the policy's.
     pub fn new(
         workspace: &Path,
         repository: Option<&Repository>,
@@ -44,7 +44,7 @@ impl WriteValidator {
             places: Places::new(workspace, repository, Box::new(access)),
             history: None,
             watch: Watch::default(),
-            ledger: FileVersions::default(),
+            versions: FileVersions::default(),
             offered: BTreeSet::new(),
         }
     }
@@ -77,7 +77,7 @@ impl WriteValidator {
 
     /// Records the commits that the run made, once the sandbox is dead. Returns what the user should hear.
     pub fn finish(&mut self) -> Vec<String> {
-        let held = self.ledger.earlier_versions();
+        let held = self.versions.earlier_versions();
         let mut notes = self.watch.close(&self.places, self.history.as_mut(), held);
         notes.extend(self.notes());
         notes
@@ -140,18 +140,18 @@ impl WriteValidator {
             Protected::Sealed | Protected::Parent | Protected::ServerSettings => {
                 Err("it is never written".to_owned())
             }
-            Protected::GitPointer => pointer::vet(&self.places, path, &candidate),
-            Protected::GitConfig => self.vet_git_config(path, current, &candidate),
-            Protected::Tracked => self.vet_tracked(path, kind, current, &candidate, by_git),
-            Protected::Settings => self.vet_settings(path, current, &candidate, by_git),
+            Protected::GitPointer => pointer::validate(&self.places, path, &candidate),
+            Protected::GitConfig => self.validate_git_config(path, current, &candidate),
+            Protected::Tracked => self.validate_tracked(path, kind, current, &candidate, by_git),
+            Protected::Settings => self.validate_settings(path, current, &candidate, by_git),
             Protected::GitSteps => {
-                return steps::vet(path, current.unwrap_or_default(), candidate)
+                return steps::validate(path, current.unwrap_or_default(), candidate)
                     .map_err(|reason| refusal(path, &reason));
             }
             Protected::ClaudeState => {
-                let saved = state_file::vet(&self.places, current, candidate)
+                let saved = state_file::validate(&self.places, current, candidate)
                     .map_err(|reason| refusal(path, &reason))?;
-                self.ledger.withheld(path, saved.withheld);
+                self.versions.withheld(path, saved.withheld);
                 return Ok(saved.content);
             }
         };
@@ -181,7 +181,9 @@ impl WriteValidator {
                 Ok(())
             }
             Protected::GitSteps => Ok(()),
-            Protected::Tracked | Protected::Settings => self.vet_removal(path, current, by_git),
+            Protected::Tracked | Protected::Settings => {
+                self.validate_removal(path, current, by_git)
+            }
         };
         verdict.map_err(|reason| refusal(path, &reason))
     }
@@ -199,27 +201,27 @@ impl WriteValidator {
 
     /// What the user should hear at the end: accepted changes that will matter outside.
     pub fn notes(&self) -> Vec<String> {
-        self.ledger
+        self.versions
             .notes(|path| self.places.is_in_removed_checkout(path))
     }
 
-    fn vet_git_config(
+    fn validate_git_config(
         &mut self,
         path: &Path,
         current: Option<&[u8]>,
         candidate: &[u8],
     ) -> Result<(), String> {
         let change =
-            config_changes::vet(&self.places, path, current.unwrap_or_default(), candidate)?;
+            config_changes::validate(&self.places, path, current.unwrap_or_default(), candidate)?;
         // A new clone's first remote is no news.
         let had_remotes = !change[0].is_empty() && !self.places.is_throwaway(path);
         if had_remotes || self.places.is_own_config(path) {
-            self.ledger.rerouted(path, change)?;
+            self.versions.rerouted(path, change)?;
         }
         Ok(())
     }
 
-    fn vet_tracked(
+    fn validate_tracked(
         &mut self,
         path: &Path,
         kind: Protected,
@@ -227,14 +229,15 @@ impl WriteValidator {
         candidate: &[u8],
         by_git: bool,
     ) -> Result<(), String> {
-        if !self.ledger.once_held(path, candidate) && !self.is_copy_of_twin(path, candidate) {
+        if !self.versions.once_held(path, candidate) && !self.is_copy_of_twin(path, candidate) {
             by_git.ok_or("only git may give it another version, from its history")?;
-            let is_new = current.is_none() && !self.ledger.existed(path);
+            let is_new = current.is_none() && !self.versions.existed(path);
             self.require_history(path, kind, candidate, is_new)?;
         }
         // What appears in a new worktree or clone is no news.
         let is_news = current.is_some() || !self.places.is_in_other_checkout(path);
-        self.ledger.record(path, current, Some(candidate), is_news)
+        self.versions
+            .record(path, current, Some(candidate), is_news)
     }
 
     fn require_history(
@@ -278,7 +281,7 @@ impl WriteValidator {
         twins.filter_map(read).any(|content| content == candidate)
     }
 
-    fn vet_settings(
+    fn validate_settings(
         &mut self,
         path: &Path,
         current: Option<&[u8]>,
@@ -286,11 +289,13 @@ impl WriteValidator {
         by_git: bool,
     ) -> Result<(), String> {
         // git removes a file before it writes a merged version.
-        let before = current.or(self.ledger.removed_content(path));
-        let Err(objection) = settings_changes::vet(before.unwrap_or_default(), candidate) else {
-            return self.ledger.record_harmless(path, current, candidate);
+        let before = current.or(self.versions.removed_content(path));
+        let Err(objection) = settings_changes::validate(before.unwrap_or_default(), candidate)
+        else {
+            return self.versions.record_harmless(path, current, candidate);
         };
-        let Err(reason) = self.vet_tracked(path, Protected::Settings, current, candidate, by_git)
+        let Err(reason) =
+            self.validate_tracked(path, Protected::Settings, current, candidate, by_git)
         else {
             return Ok(());
         };
@@ -304,7 +309,12 @@ impl WriteValidator {
         })
     }
 
-    fn vet_removal(&mut self, path: &Path, current: &[u8], by_git: bool) -> Result<(), String> {
+    fn validate_removal(
+        &mut self,
+        path: &Path,
+        current: &[u8],
+        by_git: bool,
+    ) -> Result<(), String> {
         let is_checked_out = by_git && self.places.checkouts(path).next().is_some();
         // An `Edit` rule holds in a worktree even if this run made it.
         let is_frozen = |twin: PathBuf| self.places.access(&twin, false).write_denied;
@@ -312,10 +322,10 @@ impl WriteValidator {
             .places
             .checkouts(path)
             .any(|at| at.twin.is_some_and(is_frozen));
-        if !is_checked_out && (is_denied || !self.ledger.is_new(path)) {
+        if !is_checked_out && (is_denied || !self.versions.is_new(path)) {
             return Err("only git may remove it, from a checkout".into());
         }
-        self.ledger.record(path, Some(current), None, true)
+        self.versions.record(path, Some(current), None, true)
     }
 }
 

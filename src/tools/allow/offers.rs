@@ -5,14 +5,11 @@ use anyhow::Result;
 use super::tools;
 use crate::base::denial::Kind;
 use crate::base::environment::Environment;
-use crate::base::files::read_bounded;
 use crate::git::config;
 use crate::policy::hosts::host::{Host, Url, parse_authority};
 use crate::policy::hosts::narrowest_pattern;
 use crate::rules::loaded::LoadedPolicy;
 use crate::state::log;
-
-const LARGEST_GIT_CONFIG: u64 = 16 << 20;
 
 /// The sandbox chooses what is refused, so it must not be able to bury the other offers.
 const MOST_REFUSED: usize = 20;
@@ -82,12 +79,7 @@ impl Offers<'_> {
 
 /// Each remote's name and URL. The file is read as text: git itself would obey it.
 fn remotes(policy: &LoadedPolicy) -> Vec<(String, String)> {
-    let file = policy
-        .repository
-        .as_ref()
-        .map(|repository| repository.common_dir.join("config"));
-    let content = file.and_then(|file| read_bounded(&file, LARGEST_GIT_CONFIG).ok()?);
-    let entries = content.and_then(|content| config::parse(&content).ok());
+    let entries = (policy.repository.iter()).flat_map(|own| config::of_repository(&own.common_dir));
     let remote = |entry: config::Entry| {
         let key = String::from_utf8(entry.key).ok()?;
         let (name, "url" | "pushurl") = key.strip_prefix("remote.")?.rsplit_once('.')? else {
@@ -95,7 +87,7 @@ fn remotes(policy: &LoadedPolicy) -> Vec<(String, String)> {
         };
         Some((name.to_owned(), String::from_utf8(entry.value?).ok()?))
     };
-    entries.into_iter().flatten().filter_map(remote).collect()
+    entries.filter_map(remote).collect()
 }
 
 /// Where a remote's URL leads; `None` for a local path.

@@ -17,15 +17,8 @@ const TIMEOUT: Duration = Duration::from_secs(15);
 const LONGEST_ANSWER: u64 = 1 << 20;
 
 /// The variables that choose a registry. Others (`NODE_OPTIONS`, `PYTHONPATH`) can load project code.
-const PASSED: [&str; 7] = [
-    "HOME",
-    "XDG_CONFIG_HOME",
-    "npm_config_registry",
-    "NPM_CONFIG_REGISTRY",
-    "PIP_INDEX_URL",
-    "PIP_EXTRA_INDEX_URL",
-    "GOPROXY",
-];
+const PASSED: &str = "HOME XDG_CONFIG_HOME npm_config_registry NPM_CONFIG_REGISTRY \
+    PIP_INDEX_URL PIP_EXTRA_INDEX_URL GOPROXY";
 
 /// Starts pip without `.pth` files, by which an editable install puts the project on the import path.
 const PIP: &str = "import runpy, site, sys; sys.path += site.getsitepackages(); runpy.run_module('pip', run_name='__main__')";
@@ -110,7 +103,7 @@ fn ask(question: &Question, environment: &Environment, policy: &LoadedPolicy) ->
         .env_clear()
         .envs(
             PASSED
-                .iter()
+                .split(' ')
                 .filter_map(|name| Some((name, environment.var(name)?))),
         )
         .envs(["TMPDIR", "XDG_CACHE_HOME", "npm_config_cache"].map(|name| (name, scratch.path())))

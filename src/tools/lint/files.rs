@@ -100,15 +100,9 @@ pub fn loading(
             .into_iter()
             .flat_map(|found| found.main_checkout.iter().chain([&found.top])),
     );
-    let state = files::read_bounded(&settings.state_file, MAX_STATE_BYTES)
-        .ok()
-        .flatten()
-        .unwrap_or_default();
+    let state = files::read_or_empty(&settings.state_file, MAX_STATE_BYTES);
     let state = String::from_utf8_lossy(&state);
-    let projects = json::parse(&state)
-        .ok()
-        .flatten()
-        .and_then(|root| root.get("projects"));
+    let projects = json::root(&state).and_then(|root| root.get("projects"));
     let is_trusted = |folder: &Path| {
         let answer = projects
             .and_then(|projects| projects.at(&[folder.to_str()?, "hasTrustDialogAccepted"]));

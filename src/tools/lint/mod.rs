@@ -25,16 +25,17 @@ const MAX_FINDINGS: usize = 500;
 /// How much of a long line is shown.
 const EXCERPT_CHARACTERS: usize = 120;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Severity {
     /// A protection that the author counts on is not there.
+    #[default]
     Error,
     Warning,
     Note,
 }
 
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Default, Serialize)]
 pub struct Finding {
     code: &'static str,
     severity: Severity,
@@ -132,11 +133,7 @@ impl Finding {
             severity,
             message,
             fix,
-            file: String::new(),
-            line: None,
-            column: None,
-            rule: None,
-            excerpt: None,
+            ..Self::default()
         }
     }
 

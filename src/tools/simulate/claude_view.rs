@@ -33,13 +33,11 @@ pub struct ClaudeView<'a> {
 impl<'a> ClaudeView<'a> {
     pub fn new(settings: &'a Settings) -> Self {
         let mut disk = Disk::default();
-        let added = settings
-            .loaded()
-            .flat_map(|source| &source.additional_directories);
-        let folders = [&settings.start_dir]
-            .into_iter()
-            .chain(added.map(|folder| &folder.base));
-        let folders: Vec<_> = folders.map(|folder| disk.resolve(folder).path).collect();
+        let folders = Vec::from_iter(
+            settings
+                .working_dirs()
+                .map(|folder| disk.resolve(folder).path),
+        );
         let mut rules = Vec::new();
         let matchers = Effect::ALL.map(|effect| {
             let mut matcher = Matcher::new();

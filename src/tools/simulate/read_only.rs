@@ -7,76 +7,36 @@ const PROGRAMS: &str = "[ alias arch base64 basename cal cat cd cmp column comm 
     man md5sum netstat nl nproc numfmt od paste pgrep pr printf ps pwd readlink realpath rev rg seq sha1sum \
     sha256sum sleep sort ss stat strings tac tail test tput tr tree true type uname unexpand uptime wc which whoami";
 
-const SUBCOMMANDS: [(&str, &[&str]); 2] = [
+const SUBCOMMANDS: [(&str, &str); 2] = [
     (
         "git",
-        &[
-            "blame",
-            "cat-file",
-            "config --get",
-            "describe",
-            "diff",
-            "for-each-ref",
-            "grep",
-            "log",
-            "ls-files",
-            "ls-remote",
-            "merge-base",
-            "reflog",
-            "rev-list",
-            "rev-parse",
-            "shortlog",
-            "show",
-            "stash list",
-            "stash show",
-            "status",
-            "worktree list",
-        ],
+        "blame,cat-file,config --get,describe,diff,for-each-ref,grep,log,ls-files,ls-remote,\
+        merge-base,reflog,rev-list,rev-parse,shortlog,show,stash list,stash show,status,\
+        worktree list",
     ),
-    ("docker", &["images", "inspect", "logs", "ps"]),
+    ("docker", "images,inspect,logs,ps"),
 ];
 
 /// With options alone: an operand would be a name to create or set, or a file to write.
-const WITHOUT_OPERANDS: [&str; 6] = [
-    "git branch",
-    "git remote",
-    "git tag",
-    "hostname",
-    "ifconfig",
-    "uniq",
-];
+const WITHOUT_OPERANDS: &str = "git branch,git remote,git tag,hostname,ifconfig,uniq";
 
-const EXACTLY: [&str; 4] = [
-    "node --version",
-    "node -v",
-    "python --version",
-    "python3 --version",
-];
+const EXACTLY: &str = "node --version,node -v,python --version,python3 --version";
 
 /// The beginnings of arguments with which a reading program writes, or runs another.
-const WRITING_OPTIONS: [(&str, &[&str]); 10] = [
-    ("date", &["-s", "--set"]),
-    ("fd", &["-x", "-X", "--exec"]),
-    ("find", &["-delete", "-exec", "-ok", "-fls", "-fprint"]),
+const WRITING_OPTIONS: [(&str, &str); 10] = [
+    ("date", "-s --set"),
+    ("fd", "-x -X --exec"),
+    ("find", "-delete -exec -ok -fls -fprint"),
     (
         "git",
-        &[
-            "--output",
-            "--upload-pack",
-            "--open-files",
-            "--edit",
-            "--set-",
-            "--unset-",
-            "expire",
-            "delete",
-        ],
+        "--output --upload-pack --open-files --edit --set- --unset- expire delete",
     ),
-    ("man", &["-P", "-H", "--pager"]),
-    ("rg", &["--pre="]),
-    ("sed", &["-i", "--in-place", "-f"]),
-    ("sort", &["-o", "--output", "--compress-program"]),
-    ("ss", &["-K", "--kill"]),
-    ("tree", &["-o"]),
+    ("man", "-P -H --pager"),
+    ("rg", "--pre="),
+    ("sed", "-i --in-place -f"),
+    ("sort", "-o --output --compress-program"),
+    ("ss", "-K --kill"),
+    ("tree", "-o"),
 ];
 
 /// What follows `phrase`, if `words` starts with its words.
@@ -93,34 +53,27 @@ pub fn is_read_only(words: &[String]) -> bool {
     let Some((program, arguments)) = words.split_first() else {
         return false;
     };
-    let writes = |option: &&str| {
-        arguments
-            .iter()
-            .any(|word| word.starts_with(option) || word == "--pre")
+    let row = |table: &[(&str, &'static str)]| {
+        let found = table.iter().find(|(name, _)| name == program);
+        found.map(|(_, list)| *list)
     };
-    if WRITING_OPTIONS
-        .iter()
-        .any(|(name, options)| name == program && options.iter().any(writes))
-    {
+    let writes =
+        |option| (arguments.iter()).any(|word| word.starts_with(option) || word == "--pre");
+    if row(&WRITING_OPTIONS).is_some_and(|options| options.split(' ').any(writes)) {
         return false;
     }
+    let after = |phrases| after_phrase(words, leading_phrase(words, phrases)?);
     let only_options = |rest: &[String]| rest.iter().all(|word| word.starts_with('-'));
-    let has_subcommand = |phrases: &[&str]| {
-        phrases
-            .iter()
-            .any(|phrase| after_phrase(arguments, phrase).is_some())
-    };
     listed(PROGRAMS, program)
-        || SUBCOMMANDS
-            .iter()
-            .any(|(name, phrases)| name == program && has_subcommand(phrases))
-        || WITHOUT_OPERANDS
-            .iter()
-            .any(|phrase| after_phrase(words, phrase).is_some_and(only_options))
-        || EXACTLY
-            .iter()
-            .any(|phrase| after_phrase(words, phrase).is_some_and(<[_]>::is_empty))
+        || row(&SUBCOMMANDS).is_some_and(|phrases| leading_phrase(arguments, phrases).is_some())
+        || after(WITHOUT_OPERANDS).is_some_and(only_options)
+        || after(EXACTLY).is_some_and(<[_]>::is_empty)
         || program == "sed" && only_prints_lines(arguments)
+}
+
+/// The first of the comma-separated `phrases` that `words` starts with.
+pub fn leading_phrase<'a>(words: &[String], phrases: &'a str) -> Option<&'a str> {
+    (phrases.split(',')).find(|phrase| after_phrase(words, phrase).is_some())
 }
 
 /// `sed -n '1,5p' FILE`

@@ -90,7 +90,7 @@ impl Defaults {
                 Trial {
                     attempt,
                     control,
-                    is_stand_in: true,
+                    is_made_up: true,
                 },
             )
         };

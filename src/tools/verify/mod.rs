@@ -188,7 +188,7 @@ fn judge(trial: &Trial, outcomes: [Outcome; 2], environment: &Environment) -> (V
 }
 
 fn describe(trial: &Trial, environment: &Environment) -> String {
-    let file = |path| match trial.is_stand_in {
+    let file = |path| match trial.is_made_up {
         true => "a stand-in".to_owned(),
         false => short_path(path, environment),
     };
@@ -210,8 +210,7 @@ fn describe(trial: &Trial, environment: &Environment) -> String {
 }
 
 impl Report {
-    pub fn print(&self, environment: &Environment) -> Result<()> {
-        let mut page = Page::for_stdout(environment);
+    pub fn show(&self, page: &mut Page, environment: &Environment) {
         page.heading("Tried from inside the sandbox, each beside a control");
         page.table(self.rules.iter().map(|row| {
             let line = row.line.map(|line| format!(":{line}")).unwrap_or_default();
@@ -242,6 +241,5 @@ impl Report {
             .collect();
         page.gap();
         page.line(if self.ok { Tone::Good } else { Tone::Bad }.on(totals.join(", ")));
-        page.print()
     }
 }

@@ -13,7 +13,7 @@ use simple_dns::{CLASS, Name, Packet, Question, TYPE};
 
 use crate::protocol::addresses::RESOLV_CONF;
 
-const PATIENCE: Duration = Duration::from_secs(30);
+const REQUEST_TIMEOUT: Duration = Duration::from_secs(30);
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum Probe {
@@ -97,7 +97,7 @@ fn resolve(name: &str) -> io::Result<()> {
     let query = query.build_bytes_vec().map_err(io::Error::other)?;
 
     let mut stream = TcpStream::connect((server, 53))?;
-    stream.set_read_timeout(Some(PATIENCE))?;
+    stream.set_read_timeout(Some(REQUEST_TIMEOUT))?;
     stream.write_all(&[&(query.len() as u16).to_be_bytes()[..], &query].concat())?;
     let mut length = [0; 2];
     stream.read_exact(&mut length)?;

@@ -30,7 +30,7 @@ const CONTROL_HOST: &str = "permbox-control.test";
 pub struct Trial {
     pub attempt: Probe,
     pub control: Probe,
-    pub is_stand_in: bool,
+    pub is_made_up: bool,
 }
 
 /// Why there is no trial.
@@ -43,7 +43,7 @@ pub struct Planner<'a> {
     flags: &'a mut Config,
     /// A file of the user's for each rule that refuses one, by the rule's source and text.
     covered: HashMap<(String, String), PathBuf>,
-    stand_ins: usize,
+    placeholders: usize,
     has_network: bool,
 }
 
@@ -56,7 +56,7 @@ impl<'a> Planner<'a> {
             folder,
             flags,
             covered: covered_files(policy),
-            stand_ins: 0,
+            placeholders: 0,
             has_network: policy.hosts.net() != Net::None,
         })
     }
@@ -92,10 +92,10 @@ impl<'a> Planner<'a> {
             FileTool::Read => Probe::Read,
             FileTool::Edit => Probe::Write,
         };
-        let trial = |path, is_stand_in| Trial {
+        let trial = |path, is_made_up| Trial {
             attempt: probe(path),
             control: probe(self.folder.join(CONTROL)),
-            is_stand_in,
+            is_made_up,
         };
         // A refusal names an entry of a sandbox list after that list.
         let names = [
@@ -112,7 +112,7 @@ impl<'a> Planner<'a> {
             .filter(|name| !["", ".", "..", "~"].contains(name))
             .collect();
         let pattern = pattern.join("/");
-        let root = self.folder.join(self.stand_ins.to_string());
+        let root = self.folder.join(self.placeholders.to_string());
         // In a folder, so that it also suits a rule that names only folders.
         let file = root.join(example_of(&pattern)).join("file");
         if fs::create_dir_all(file.with_file_name(""))
@@ -122,7 +122,7 @@ impl<'a> Planner<'a> {
             return Ok(Err("no file has this name, and none can be made"));
         }
         let trial = trial(file, true);
-        self.stand_ins += 1;
+        self.placeholders += 1;
         let root = literal_pattern(&root.to_string_lossy());
         self.flags.deny.push(format!("{tool:?}(/{root}/{pattern})"));
         Ok(Ok(trial))
@@ -138,7 +138,7 @@ impl<'a> Planner<'a> {
         Ok(Ok(Trial {
             attempt: Probe::Start(folder.join(name), arguments.clone()),
             control: Probe::Start(self.folder.join(CONTROL), arguments),
-            is_stand_in: true,
+            is_made_up: true,
         }))
     }
 
@@ -158,7 +158,7 @@ impl<'a> Planner<'a> {
         Ok(Trial {
             attempt: Probe::Resolve(host),
             control: Probe::Resolve(CONTROL_HOST.to_owned()),
-            is_stand_in: false,
+            is_made_up: false,
         })
     }
 }

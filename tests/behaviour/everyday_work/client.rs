@@ -292,7 +292,7 @@ fn no_preference_that_is_saved_makes_it_drop_the_deny_rules() {
             settings[key] = match values {
                 Values::Flag => json!(round % 2 == 0),
                 Values::Text => json!(["", "x", "sonnet", " \n!"][round % 4]),
-                Values::OneOf(choices) => json!(choices[round % choices.len()]),
+                Values::OneOf(choices) => json!(choices.split(' ').cycle().nth(round)),
             };
         }
         settings["modelSettings"] = json!({"any": {"effortLevel": settings["effortLevel"]}});

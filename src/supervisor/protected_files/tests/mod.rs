@@ -1,4 +1,4 @@
-//! The vetter on real repositories, with a small stand-in for the policy.
+//! The validator on real repositories, with a small stand-in for the policy.
 
 mod claude_state;
 mod git_files;
