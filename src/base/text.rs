@@ -77,17 +77,20 @@ pub fn listed(list: &str, word: &str) -> bool {
     list.split(' ').any(|known| known == word)
 }
 
-/// A camelCase or kebab-case name in snake_case.
+/// A camelCase or kebab-case name in snake_case. An acronym is one word, as in `getAPIToken` and `allURLs`.
 pub fn snake_case(name: &str) -> String {
     let (mut snake, mut previous) = (String::new(), ' ');
-    for character in name.replace('-', "_").chars() {
-        snake.extend(
-            (character.is_ascii_uppercase() && !previous.is_ascii_uppercase()).then_some('_'),
-        );
+    for (index, character) in name.char_indices() {
+        let lower = name[index..]
+            .chars()
+            .skip(1)
+            .take_while(char::is_ascii_lowercase);
+        let starts_word = !previous.is_ascii_uppercase() || lower.take(2).count() == 2;
+        snake.extend((character.is_ascii_uppercase() && starts_word).then_some('_'));
         snake.push(character.to_ascii_lowercase());
         previous = character;
     }
-    snake
+    snake.replace('-', "_")
 }
 
 /// Splits what follows a URL's `://` into its `user:password`, its `host:port` and the rest.
@@ -101,6 +104,12 @@ pub fn split_url(text: &str) -> (Option<&str>, &str, &str) {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn an_acronym_is_one_word() {
+        assert_eq!(snake_case("getAPIToken"), "get_api_token");
+        assert_eq!(snake_case("list-allURLs"), "list_all_urls");
+    }
 
     #[test]
     fn escape_sequences_are_spelled_out() {

@@ -3,6 +3,7 @@
 //! The client writes them to its cache. That write is never stored: the cache can hold hooks, and
 //! any program inside could have made it up. It is believed only where it denies something.
 
+use std::collections::BTreeSet;
 use std::os::fd::OwnedFd;
 use std::sync::Arc;
 
@@ -25,8 +26,10 @@ use crate::sys;
 /// What restricts besides the lists of deny rules. Only denials are taken from the policy that
 /// they give, so an allow rule can do no more than keep a host open.
 const OTHER_KEYS: &str = "policyHelpers permissions.allow sandbox.allowUnsandboxedCommands \
-    sandbox.credentials.preset sandbox.network.allow sandbox.network.allowedDomains \
+    sandbox.network.allow sandbox.network.allowedDomains \
     sandbox.network.allowManagedDomainsOnly sandbox.network.strictAllowlist";
+/// What takes effect only at a launch.
+const LAUNCH_KEYS: [&str; 2] = ["hooks", "sandbox.credentials.preset"];
 /// Each one makes every file call a little slower.
 const MAX_UPDATES: usize = 16;
 
@@ -36,7 +39,8 @@ pub struct ServerSettings {
     gate: Gate,
     /// The restrictions of each document that is held.
     held: Vec<Value>,
-    has_new_hooks: bool,
+    /// The launch keys that have changed.
+    too_late: BTreeSet<&'static str>,
 }
 
 impl ServerSettings {
@@ -46,7 +50,7 @@ impl ServerSettings {
             running,
             gate,
             held: Vec::new(),
-            has_new_hooks: false,
+            too_late: BTreeSet::new(),
         }
     }
 
@@ -66,12 +70,13 @@ impl ServerSettings {
             .sources
             .iter()
             .find(|source| source.is_server_managed());
-        let [cached, hooks] = [
-            cached.and_then(|source| source.value(&["hooks"])),
-            root.get("hooks"),
-        ]
-        .map(|hooks| hooks.map(Node::text));
-        self.has_new_hooks |= hooks.is_some() && hooks != cached;
+        self.too_late.extend(LAUNCH_KEYS.into_iter().filter(|key| {
+            let keys = Vec::from_iter(key.split('.'));
+            let known = cached
+                .and_then(|source| source.value(&keys))
+                .map(Node::text);
+            root.at(&keys).is_some_and(|new| Some(new.text()) != known)
+        }));
 
         // Nothing else is loaded: to follow a hook, the supervisor would read the files that it names.
         let mut document = restrictions(&content);
@@ -106,10 +111,10 @@ impl ServerSettings {
     }
 
     pub fn finish(&self) {
-        if self.has_new_hooks {
-            say(
-                "your organisation's settings have hooks that were not known at launch, so the files that they run were not granted; start Claude Code once without permbox to store them",
-            );
+        for key in &self.too_late {
+            say(&format!(
+                "your organisation's `{key}` setting arrived after the launch, so permbox granted and closed nothing for it; start Claude Code once without permbox to store it"
+            ));
         }
     }
 }

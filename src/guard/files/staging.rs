@@ -180,7 +180,8 @@ impl Staging {
         let drafts = self.drafts.lock().clone();
         let process = caller.and_then(|caller| caller.process().ok());
         for draft in &drafts {
-            let is_orphan = || guard.proc.lineage(draft.process).is_err();
+            // A zombie has no program either.
+            let is_orphan = || guard.proc.link(draft.process, "exe").is_err();
             // An earlier draft of the same file goes first, or it would replace the later one.
             let is_callers =
                 |own: &Arc<Draft>| Some(own.process) == process && own.path == draft.path;

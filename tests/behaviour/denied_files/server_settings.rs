@@ -112,7 +112,7 @@ fn a_made_up_hook_is_not_followed_into_closed_files() {
         output
             .succeeds()
             .never_shows(CANARY)
-            .says("hooks that were not known at launch");
+            .says("`hooks` setting arrived after the launch");
     });
 }
 
@@ -133,5 +133,15 @@ fn a_refresh_keeps_the_hosts_that_the_server_allows() {
             world.write(CACHE, "{}");
             fetching(world, &count, document.clone(), &count).prints_only("0\n0");
         }
+    });
+}
+
+#[test]
+fn a_setting_that_holds_only_from_launch_is_named() {
+    let document = json!({"sandbox": {"credentials": {"preset": "standard"}}});
+    each_host(|world| {
+        fetching(world, "true", document.clone(), "/bin/true").says("`sandbox.credentials.preset`");
+        world.write(CACHE, document.to_string());
+        fetching(world, "true", document.clone(), "/bin/true").never_shows("arrived after");
     });
 }
