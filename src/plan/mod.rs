@@ -4,7 +4,7 @@
 pub mod host;
 pub mod walls;
 
-use std::ffi::OsString;
+use std::ffi::{OsStr, OsString};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -17,6 +17,8 @@ use crate::claude::hook::Plugin;
 use crate::claude::prepare;
 use crate::protocol::addresses;
 use crate::rules::loaded::LoadedPolicy;
+
+const RUNTIME_DIR: &str = "XDG_RUNTIME_DIR";
 
 pub struct Plan {
     pub policy: Arc<LoadedPolicy>,
@@ -69,10 +71,8 @@ impl Plan {
         };
 
         let mut forced = addresses::variables();
-        forced.push((
-            "TMPDIR".to_owned(),
-            run_dir.to_str().context("TMPDIR is not UTF-8")?.to_owned(),
-        ));
+        let temp = run_dir.to_str().context("TMPDIR is not UTF-8")?;
+        forced.push(("TMPDIR".to_owned(), temp.to_owned()));
         forced.push((crate::base::environment::INSIDE.to_owned(), "1".to_owned()));
         let (mut command, mut files, mut notes) = (
             command.to_vec(),
@@ -90,6 +90,9 @@ impl Plan {
             forced.extend(prepared.variables);
             files.extend(prepared.files);
             notes.extend(prepared.notes);
+        } else if !uses_runtime_dir(&policy) {
+            // Without one, tools such as pnpm share a fixed name in /tmp with their copies outside.
+            forced.push((RUNTIME_DIR.to_owned(), temp.to_owned()));
         }
         Ok(Self {
             policy,
@@ -154,4 +157,13 @@ impl Plan {
             self.policy.workspace.display()
         )
     }
+}
+
+/// Whether the user's runtime folder, or something in it, is open to the sandbox.
+fn uses_runtime_dir(policy: &LoadedPolicy) -> bool {
+    let folder = policy.variables.get(OsStr::new(RUNTIME_DIR)).map(Path::new);
+    let granted = policy.grants.iter().map(|grant| &grant.path);
+    let mut open = granted.chain(&policy.sockets);
+    folder
+        .is_some_and(|folder| open.any(|path| path.starts_with(folder) || folder.starts_with(path)))
 }

@@ -145,3 +145,14 @@ fn a_setting_that_holds_only_from_launch_is_named() {
         fetching(world, "true", document.clone(), "/bin/true").never_shows("arrived after");
     });
 }
+
+#[test]
+fn a_policy_helper_stops_the_launch_and_the_way_out_works() {
+    let document = json!({"policyHelpers": {"linux": {"path": "/bin/true"}}});
+    each_host(|world| {
+        world.write(CACHE, document.to_string());
+        world.inside("true").exits(125).says("policyHelpers");
+        let output = world.sandboxed(&["--best-effort"], "true").run();
+        output.succeeds().says("not held");
+    });
+}

@@ -173,3 +173,36 @@ for turn in range(20):
         world.inside("python3 turns.py").succeeds();
     });
 }
+
+#[test]
+fn a_search_of_history_that_hangs_delays_no_other_call() {
+    each_host(|world| {
+        world.write("a", "text").setup(
+            "echo uncommitted >.envrc; git add .envrc; git write-tree >tree
+            echo new >.envrc; git commit -qam new",
+        );
+        // No commit has that version, so the search reaches this branch. git itself never does.
+        let id = "1".repeat(40);
+        let object = format!(".git/objects/11/{}", &id[2..]);
+        world.write(".git/refs/heads/stuck", &id);
+        world.setup(&format!("mkdir -p .git/objects/11; mkfifo {object}"));
+        let line = "git restore -s $(cat tree) .envrc & read go; mv a b; cat b; echo ' read'; wait";
+        let mut run = world.sandboxed(&[], line).spawn();
+        let parent = format!("PPid:\t{}\n", run.pid());
+        let search = || {
+            let mut processes = std::fs::read_dir("/proc").unwrap().flatten();
+            processes.any(|process| {
+                let read =
+                    |name| std::fs::read_to_string(process.path().join(name)).unwrap_or_default();
+                let opens_fifo =
+                    |place: String| place.contains("partner") || place.contains("fifo");
+                read("status").contains(&parent) && opens_fifo(read("wchan"))
+            })
+        };
+        eventually("the search waits for the object", search);
+        run.send("\n").wait_for("text read");
+        assert!(search(), "the other calls waited until the search gave up");
+        world.setup(&format!(": <>{object}; rm {object}"));
+        run.finish().succeeds();
+    });
+}

@@ -176,7 +176,8 @@ fn clipboard_opens_the_display_socket_and_no_other() {
                 )
                 .run()
         };
-        read(&[], "wayland-0").is_refused();
+        read(&["--read", "../runtime"], "wayland-0").is_refused();
+        read(&[], "wayland-0").fails().never_shows("pasted");
         read(&["--profile", "clipboard"], "other").is_refused();
         read(&["--profile", "clipboard"], "wayland-0").prints("pasted");
     });

@@ -256,3 +256,18 @@ fn a_cache_or_temp_folder_in_the_workspace_takes_no_repository_that_git_would_ob
         }
     });
 }
+
+#[test]
+fn the_runtime_folder_is_the_runs_own_unless_something_in_it_is_granted() {
+    each_host(|world| {
+        let folder = world.base.join("runtime");
+        world.env("XDG_RUNTIME_DIR", &folder);
+        world.write(folder.join("file"), "granted");
+        let line = "touch $XDG_RUNTIME_DIR/lock && [ $XDG_RUNTIME_DIR = $TMPDIR ]";
+        world.inside(line).succeeds();
+        world
+            .sandboxed(&["--read", "../runtime/file"], "cat $XDG_RUNTIME_DIR/file")
+            .run()
+            .prints_only("granted");
+    });
+}
