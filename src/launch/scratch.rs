@@ -1,6 +1,7 @@
 //! What a launch puts on disk, and takes away again.
 
 use std::fs::{self, DirBuilder};
+use std::hash::{BuildHasher, RandomState};
 use std::os::fd::OwnedFd;
 use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
@@ -35,20 +36,16 @@ impl Scratch {
             .path_var("TMPDIR")
             .and_then(|temp| temp.canonicalize().ok())
             .unwrap_or_else(|| "/tmp".into());
-        let run_dir = tempfile::Builder::new()
-            .prefix("permbox-")
-            .disable_cleanup(true)
-            .make_in(&temp, |path| {
-                scratch.leftovers.note(path, Kind::Temp);
-                DirBuilder::new().mode(0o700).create(path)
-            });
-        let run_dir = run_dir.with_context(|| {
-            format!(
-                "cannot make a temp folder in {}; set TMPDIR to a writable one",
-                temp.display()
-            )
+        // The name is recorded before it is taken, so no other run may draw it. tempfile's
+        // generator is seeded from the clock, and RandomState's by the kernel.
+        let random = RandomState::new().hash_one(()) >> 16;
+        scratch.run_dir = temp.join(format!("permbox-{random:012x}"));
+        scratch.leftovers.note(&scratch.run_dir, Kind::Temp);
+        let made = DirBuilder::new().mode(0o700).create(&scratch.run_dir);
+        made.with_context(|| {
+            let temp = temp.display();
+            format!("cannot make a temp folder in {temp}; set TMPDIR to a writable one")
         })?;
-        scratch.run_dir = run_dir.path().to_owned();
         Ok(scratch)
     }
 

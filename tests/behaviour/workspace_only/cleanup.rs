@@ -3,7 +3,7 @@
 use nix::sys::signal::{Signal, kill};
 
 use crate::support::runs::{guard_of, processes_of};
-use crate::support::{Process, World, each_host, eventually};
+use crate::support::{Process, World, each_host, eventually, require};
 
 const CLAUDE: [&str; 2] = ["--profile", "claude"];
 const HOOK: &str = "~/.claude/session-env/id/sessionstart-hook-0.sh";
@@ -165,5 +165,28 @@ fn entries_are_removed_without_a_state_folder_too() {
         run.signal(Signal::SIGKILL);
         run.finish();
         eventually("the hook is gone", || !world.exists(HOOK));
+    });
+}
+
+#[test]
+#[ignore = "slow: needs cc"]
+fn a_run_that_starts_at_the_same_tick_removes_only_its_own_temp_folder() {
+    if !require("cc") {
+        return;
+    }
+    each_host(|world| {
+        let clock = "#include <time.h>\n\
+            int clock_gettime(clockid_t id, struct timespec *now) { *now = (struct timespec){1}; return 0; }";
+        world.write("clock.c", clock);
+        world.setup("cc -shared -fPIC -o clock.so clock.c");
+        let launch = |line: &str| {
+            let run = "LD_PRELOAD=$PWD/clock.so exec permbox run -- sh -c \"$0\"";
+            world.shell(run).args(&[line])
+        };
+        let mut first =
+            launch("echo kept >$TMPDIR/file; echo ready; read go; cat $TMPDIR/file").spawn();
+        first.wait_for("ready");
+        launch("true").run().succeeds();
+        first.send("\n").finish().succeeds().prints("kept");
     });
 }
